@@ -1,0 +1,145 @@
+package swarm
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// BackoffOptions sets how fast retries slow down. A default never contradicts
+// a field that is set: a Base of a minute alone gives a Cap of a minute, and a
+// Cap of 100 ms alone gives a Base of 100 ms.
+type BackoffOptions struct {
+	// Base is the first delay, 1 s by default. Each failure in a row doubles it.
+	Base time.Duration
+	// Cap is the longest delay, 30 s by default.
+	Cap time.Duration
+	// ResetAfter is the lifetime that ends a streak, 60 s by default.
+	ResetAfter time.Duration
+	// Jitter, in [0, 1], draws each delay d from [d(1-Jitter), d].
+	Jitter float64
+	// Clock is the system's by default.
+	Clock Clock
+}
+
+// resolve checks the options and fills in every default but Clock.
+func (o BackoffOptions) resolve() (BackoffOptions, error) {
+	if err := cmp.Or(
+		notNegative("Base", o.Base), notNegative("Cap", o.Cap), notNegative("ResetAfter", o.ResetAfter),
+	); err != nil {
+		return o, err
+	}
+	if !(o.Jitter >= 0 && o.Jitter <= 1) { // written so that NaN fails
+		return o, fmt.Errorf("%s is %v, and must be between 0 and 1", "Jitter", o.Jitter)
+	}
+	if o.Cap == 0 {
+		o.Cap = max(30*time.Second, o.Base)
+	}
+	o.Base = cmp.Or(o.Base, min(time.Second, o.Cap))
+	o.ResetAfter = cmp.Or(o.ResetAfter, time.Minute)
+	if o.Cap < o.Base {
+		return o, fmt.Errorf("%s is %v, and must not be below Base, %v", "Cap", o.Cap, o.Base)
+	}
+	return o, nil
+}
+
+func notNegative[N ~int | ~int64](field string, n N) error {
+	if n < 0 {
+		return fmt.Errorf("%s is %v, and must not be negative", field, n)
+	}
+	return nil
+}
+
+// Backoff records, for each key, how often it has failed in a row and when it
+// may be tried again. It is bookkeeping alone: it has no timer, goroutine or
+// lock, and belongs to one goroutine, as a map does.
+type Backoff[K comparable] struct {
+	opts    BackoffOptions
+	random  rand.PCG
+	streaks map[K]streak
+}
+
+type streak struct {
+	due      time.Time // meaningful while pending
+	failures int
+	pending  bool
+}
+
+// NewBackoff returns a Backoff that knows no keys, or an error that names the
+// option at fault.
+func NewBackoff[K comparable](o BackoffOptions) (*Backoff[K], error) {
+	o, err := o.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("swarm: BackoffOptions.%w", err)
+	}
+	o.Clock = clockOrSystem(o.Clock)
+	return newBackoff[K](o, rand.Uint64()), nil
+}
+
+// newBackoff takes resolved options. Equal seeds give equal jitter.
+func newBackoff[K comparable](o BackoffOptions, seed uint64) *Backoff[K] {
+	return &Backoff[K]{opts: o, random: *rand.NewPCG(seed, seed)}
+}
+
+// Fail records a failure that came after the given lifetime, schedules a
+// retry, and returns the delay until it. A lifetime of ResetAfter or more ends
+// the key's streak first.
+func (b *Backoff[K]) Fail(key K, lifetime time.Duration) time.Duration {
+	s := b.streaks[key]
+	if lifetime >= b.opts.ResetAfter {
+		s.failures = 0
+	}
+	delay := b.opts.Cap
+	if b.opts.Base <= delay>>s.failures { // shifting the cap down cannot overflow
+		delay = b.opts.Base << s.failures
+	}
+	if b.opts.Jitter > 0 {
+		fraction := float64(b.random.Uint64()>>11) / (1 << 53) // below 1, so the product fits
+		delay -= min(delay, time.Duration(float64(delay)*b.opts.Jitter*fraction))
+	}
+	if b.streaks == nil {
+		b.streaks = make(map[K]streak)
+	}
+	b.streaks[key] = streak{
+		due:      b.opts.Clock.Now().Add(delay),
+		failures: max(s.failures, s.failures+1), // stays put at the largest int
+		pending:  true,
+	}
+	return delay
+}
+
+// Pending reports whether a retry is scheduled and has not been issued.
+func (b *Backoff[K]) Pending(key K) bool { return b.streaks[key].pending }
+
+// Ready reports whether nothing is scheduled, or the due time has come.
+func (b *Backoff[K]) Ready(key K) bool { return b.Remaining(key) == 0 }
+
+// Remaining is the time until the key is Ready.
+func (b *Backoff[K]) Remaining(key K) time.Duration {
+	s := b.streaks[key]
+	if !s.pending {
+		return 0
+	}
+	return max(0, s.due.Sub(b.opts.Clock.Now()))
+}
+
+// Streak is the number of the key's failures in a row.
+func (b *Backoff[K]) Streak(key K) int { return b.streaks[key].failures }
+
+// Consume records that the retry was issued. The streak stays, so a key that
+// fails again waits longer.
+func (b *Backoff[K]) Consume(key K) {
+	if s := b.streaks[key]; s.pending {
+		s.pending = false
+		b.streaks[key] = s
+	}
+}
+
+// Clear forgets the key.
+func (b *Backoff[K]) Clear(key K) {
+	delete(b.streaks, key)
+	if len(b.streaks) == 0 {
+		b.streaks = nil // a map never gives its buckets back
+	}
+}

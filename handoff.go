@@ -1,0 +1,262 @@
+package swarm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// HandoffOptions tunes a Handoff.
+type HandoffOptions struct {
+	// Capacity is how far a tail may fall behind and still be served from
+	// memory, 1024 entries by default.
+	Capacity int
+	// GapWait bounds the wait for an append that may fill a gap and does not
+	// return, 1 s by default.
+	GapWait time.Duration
+	// ProbeInterval is how long this node may go without a commit before the
+	// store is checked for other nodes' entries, 1 s by default.
+	ProbeInterval time.Duration
+	// Clock is the system's by default.
+	Clock Clock
+}
+
+// HandoffStats counts a Handoff's work since it was made.
+type HandoffStats struct {
+	// FromMemory and FromStore count deliveries, so an entry counts once for
+	// each tail: from the ring, or from a page that the tail read for itself.
+	FromMemory uint64 `json:"from_memory"`
+	FromStore  uint64 `json:"from_store"`
+	// Fetched counts the entries that gaps and probes read into the ring.
+	Fetched uint64 `json:"fetched"`
+
+	// Calls to the store's Read and Head, by reason.
+	OpenReads     uint64 `json:"open_reads"`     // a new tail checks its position and catches up
+	GapReads      uint64 `json:"gap_reads"`      // no append of this node brought an entry
+	OverflowReads uint64 `json:"overflow_reads"` // a tail fell more than Capacity behind
+	ProbeReads    uint64 `json:"probe_reads"`    // this node was quiet for ProbeInterval
+
+	// Tails is how many are being ranged over now.
+	Tails int `json:"tails"`
+}
+
+type handoffReason int
+
+const (
+	handoffOpen handoffReason = iota
+	handoffGap
+	handoffOverflow
+	handoffProbe
+	handoffReasons
+)
+
+// handoffTimeout bounds each read of the store: a tail's context is usually
+// endless, and a dead connection may never say so.
+const handoffTimeout = 30 * time.Second
+
+var errHandoffTimeout = fmt.Errorf("swarm: reading the store: no answer in %v", handoffTimeout)
+
+// Handoff sits in front of one partition of an append-only log, and hands this
+// node's commits to this node's tails through memory. The store stays the only
+// truth. A tail sees every entry once, in order, or gets an error that says why
+// not; an append never waits for a tail.
+//
+// A Handoff is safe for concurrent use. With no tail it runs no goroutine and
+// no timer, so it needs no Close.
+type Handoff[T any] struct {
+	store   Store[T]
+	opts    HandoffOptions
+	scratch sync.Pool // of *[]T
+
+	// Entries flow from Append into the ring, and from there through the feed
+	// to the tails, which take mu only to join and leave. It is never held
+	// across a call to the store, the clock or a reader.
+	mu       sync.Mutex
+	ring     ring[T]
+	known    uint64   // the highest sequence known to be committed
+	started  uint64   // appends are numbered as they start; this is the last number
+	inFlight []uint64 // ascending numbers of the appends that a gap waits for
+	feed     *feed[T] // nil while there is no tail
+
+	fromMemory, fromStore, fetched atomic.Uint64
+	reads                          [handoffReasons]atomic.Uint64
+	tails                          atomic.Int64
+}
+
+// NewHandoff returns a Handoff in front of the store, or an error that names
+// the option at fault. It does not call the store.
+func NewHandoff[T any](store Store[T], o HandoffOptions) (*Handoff[T], error) {
+	if store == nil {
+		return nil, errors.New("swarm: NewHandoff: the store is nil")
+	}
+	if err := cmp.Or(
+		notNegative("Capacity", o.Capacity), notNegative("GapWait", o.GapWait), notNegative("ProbeInterval", o.ProbeInterval),
+	); err != nil {
+		return nil, fmt.Errorf("swarm: HandoffOptions.%w", err)
+	}
+	o.Capacity = cmp.Or(o.Capacity, 1024)
+	o.GapWait = cmp.Or(o.GapWait, time.Second)
+	o.ProbeInterval = cmp.Or(o.ProbeInterval, time.Second)
+	o.Clock = clockOrSystem(o.Clock)
+	return &Handoff[T]{
+		store:   store,
+		opts:    o,
+		scratch: sync.Pool{New: func() any { return new([]T) }},
+		ring:    ring[T]{capacity: uint64(o.Capacity)},
+	}, nil
+}
+
+// Append commits the values to the store, all or none, and then hands them to
+// the tails. It returns the sequence of the first, or the store's own error,
+// after which the outcome is unknown: tails see the values if they committed.
+// With no values it does nothing and returns 0.
+//
+// The slice is not kept. What the values point to is shared between tails, so
+// nobody may change it afterwards.
+func (h *Handoff[T]) Append(ctx context.Context, values ...T) (first uint64, err error) {
+	if len(values) == 0 {
+		return 0, nil
+	}
+	h.mu.Lock()
+	h.started++
+	number, floor := h.started, h.known
+	h.inFlight = append(h.inFlight, number)
+	h.mu.Unlock()
+
+	var committed []T
+	var now time.Time
+	defer func() { h.finish(number, floor, first, committed, now) }() // also if the store panics
+
+	// Whatever goes through an interface escapes, so the store gets a copy,
+	// and the caller's variadic slice can stay on its stack.
+	batch := h.scratch.Get().(*[]T)
+	*batch = append((*batch)[:0], values...)
+	first, err = h.store.Append(ctx, *batch...)
+	clear(*batch)
+	h.scratch.Put(batch)
+	if err != nil {
+		return 0, err
+	}
+	if first == 0 {
+		return 0, errors.New("swarm: the store appended at sequence 0, and must count from 1")
+	}
+	committed, now = values, h.opts.Clock.Now()
+	return first, nil
+}
+
+// finish records that an append has returned. floor is what was known to be
+// committed when it started.
+func (h *Handoff[T]) finish(number, floor, first uint64, committed []T, now time.Time) {
+	h.mu.Lock()
+	if i, found := slices.BinarySearch(h.inFlight, number); found {
+		h.inFlight = slices.Delete(h.inFlight, i, i+1)
+	}
+	if len(committed) > 0 {
+		h.observe(first-1, floor, handoffGap, now)
+		for i := max(0, len(committed)-h.opts.Capacity); i < len(committed); i++ {
+			h.ring.put(first+uint64(i), committed[i])
+		}
+		h.known = max(h.known, first+uint64(len(committed))-1)
+		if h.feed != nil {
+			h.feed.heard(now)
+		}
+	}
+	f := h.feed
+	h.mu.Unlock()
+	if f != nil {
+		f.kick()
+	}
+}
+
+// observe records that the log reached head, as a store call found that began
+// when floor was known. The caller holds mu.
+func (h *Handoff[T]) observe(head, floor uint64, why handoffReason, now time.Time) {
+	switch {
+	case head > h.known:
+		h.known = head
+		if f := h.feed; f != nil {
+			f.gaps = append(f.gaps, feedGap{last: head, appends: h.started, since: now, why: why})
+			f.kick()
+		}
+	case head < min(floor, h.known):
+		// The store has lost commits, as after a restore from a backup. Their
+		// sequences will be used again, so nothing in memory can be trusted.
+		h.known, h.ring.places = head, nil
+		if f := h.feed; f != nil {
+			h.feed, f.rewoundTo = nil, head
+			f.kick()
+		}
+	}
+}
+
+// Stats returns the counts so far. A tail adds its deliveries after each batch.
+func (h *Handoff[T]) Stats() HandoffStats {
+	return HandoffStats{
+		FromMemory:    h.fromMemory.Load(),
+		FromStore:     h.fromStore.Load(),
+		Fetched:       h.fetched.Load(),
+		OpenReads:     h.reads[handoffOpen].Load(),
+		GapReads:      h.reads[handoffGap].Load(),
+		OverflowReads: h.reads[handoffOverflow].Load(),
+		ProbeReads:    h.reads[handoffProbe].Load(),
+		Tails:         int(h.tails.Load()),
+	}
+}
+
+// head asks the store for its head, and records the answer.
+func (h *Handoff[T]) head(ctx context.Context, why handoffReason) (head uint64, err error) {
+	h.mu.Lock()
+	floor := h.known
+	h.mu.Unlock()
+	if err := h.ask(why, func() error { head, err = h.store.Head(ctx); return err }); err != nil {
+		return 0, fmt.Errorf("swarm: reading the store's head: %w", err)
+	}
+	now := h.opts.Clock.Now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.observe(head, floor, why, now)
+	return head, nil
+}
+
+// read returns a page that is dense and lies past after. It starts later than
+// after+1 if the log was trimmed.
+func (h *Handoff[T]) read(ctx context.Context, why handoffReason, after uint64, limit int) (page []Entry[T], err error) {
+	if err := h.ask(why, func() error { page, err = h.store.Read(ctx, after, limit); return err }); err != nil {
+		return nil, fmt.Errorf("swarm: reading the store after %d: %w", after, err)
+	}
+	previous := after
+	for i := range page {
+		seq := page[i].Seq
+		if seq <= previous || i > 0 && seq != previous+1 {
+			return nil, fmt.Errorf("swarm: the store returned entry %d after %d: its log is not dense and in order", seq, previous)
+		}
+		previous = seq
+	}
+	return page, nil
+}
+
+// ask counts a read of the store, and turns its panic into an error.
+func (h *Handoff[T]) ask(why handoffReason, read func() error) (err error) {
+	h.reads[why].Add(1)
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("panic: %v\n%s", v, debug.Stack())
+		}
+	}()
+	return read()
+}
+
+func (h *Handoff[T]) pageSize() int { return min(max(h.opts.Capacity, 64), 1024) }
+
+// retries paces the reads that follow a store error.
+func (h *Handoff[T]) retries() *Backoff[struct{}] {
+	return newBackoff[struct{}](BackoffOptions{
+		Base: 100 * time.Millisecond, Cap: 5 * time.Second, ResetAfter: time.Minute, Clock: h.opts.Clock,
+	}, 0)
+}

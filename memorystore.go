@@ -1,0 +1,80 @@
+package swarm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+)
+
+// MemoryStore is a Store that keeps the last entries of its log in memory. Its
+// methods fail only when their context has ended.
+type MemoryStore[T any] struct {
+	keep uint64
+
+	mu     sync.Mutex
+	head   uint64
+	values []T // entry n is at (n-1) % keep; grows to keep, then wraps
+}
+
+// NewMemoryStore returns an empty store that keeps the last keep entries, or
+// 10,000 if keep is 0. It takes memory only as it fills.
+func NewMemoryStore[T any](keep int) (*MemoryStore[T], error) {
+	if err := notNegative("keep", keep); err != nil {
+		return nil, fmt.Errorf("swarm: NewMemoryStore: %w", err)
+	}
+	return &MemoryStore[T]{keep: uint64(cmp.Or(keep, 10_000))}, nil
+}
+
+// Append adds the values, and trims the oldest entries to make room.
+func (s *MemoryStore[T]) Append(ctx context.Context, values ...T) (first uint64, err error) {
+	if len(values) == 0 {
+		return 0, nil
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if have, need := uint64(len(s.values)), min(s.head+uint64(len(values)), s.keep); have < need {
+		grown := make([]T, min(max(need, 2*have), s.keep))
+		copy(grown, s.values)
+		s.values = grown
+	}
+	first = s.head + 1
+	for len(values) > 0 {
+		n := copy(s.values[s.head%s.keep:], values)
+		s.head += uint64(n)
+		values = values[n:]
+	}
+	return first, nil
+}
+
+// Read returns up to limit entries past after, from the oldest that is kept.
+func (s *MemoryStore[T]) Read(ctx context.Context, after uint64, limit int) ([]Entry[T], error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	after = max(after, s.head-min(s.head, s.keep))
+	if limit <= 0 || after >= s.head {
+		return nil, nil
+	}
+	page := make([]Entry[T], min(uint64(limit), s.head-after))
+	for i := range page {
+		page[i] = Entry[T]{Seq: after + 1, Value: s.values[after%s.keep]}
+		after++
+	}
+	return page, nil
+}
+
+// Head returns the last sequence, 0 if there is none.
+func (s *MemoryStore[T]) Head(ctx context.Context) (uint64, error) {
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.head, nil
+}

@@ -1,0 +1,232 @@
+package swarm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync/atomic"
+)
+
+// Tail returns the entries past the position after, in order, and then each new
+// one as it is committed. A position is the sequence of the last entry that the
+// reader has, 0 for the whole log, Oldest or Latest.
+//
+// A *PositionError and the context's error are yielded once and end the tail.
+// Any other error is the store's: if the reader goes on, the tail tries again
+// from its position after a backoff.
+//
+// For Latest, Tail asks the store for its head before it returns, so the tail
+// sees whatever is committed from then on. All other work begins with the range
+// and ends with it. Each range over the sequence starts at the same position.
+func (h *Handoff[T]) Tail(ctx context.Context, after uint64) iter.Seq2[Entry[T], error] {
+	start := tail[T]{h: h, ctx: ctx, position: after}
+	var pinErr error
+	switch after {
+	case Oldest:
+		start.position, start.fromOldest = 0, true
+	case Latest:
+		pinErr = start.bounded(start.open)
+	}
+	return func(yield func(Entry[T], error) bool) {
+		t := start
+		t.yield, t.retries = yield, h.retries()
+		h.tails.Add(1)
+		defer h.tails.Add(-1)
+		defer t.leave()
+		for err := pinErr; t.goOn(err); {
+			err = t.step()
+		}
+	}
+}
+
+// tail is one range over a Tail. It belongs to the reader's goroutine.
+type tail[T any] struct {
+	h       *Handoff[T]
+	ctx     context.Context
+	yield   func(Entry[T], error) bool
+	retries *Backoff[struct{}]
+
+	position   uint64 // the last entry delivered; Latest until that is pinned
+	fromOldest bool   // nothing was delivered yet, so trimming loses the reader nothing
+	opened     bool   // the store has vouched for the position
+	openHead   uint64 // the store's head at that time
+	page       []Entry[T]
+	why        handoffReason // of its own reads: open, until it first catches up
+	stopped    bool          // by the reader
+
+	feed     *feed[T]
+	unwatch  func() bool
+	failures uint64 // the last of the feed's that was yielded
+}
+
+// step delivers one batch, or does one thing that leads to it.
+func (t *tail[T]) step() error {
+	switch {
+	case !t.opened:
+		return t.bounded(t.open)
+	case t.feed == nil:
+		t.feed = t.h.join(t.openHead)
+		t.unwatch = context.AfterFunc(t.ctx, t.feed.wake)
+		return nil
+	case len(t.page) > 0:
+		t.deliver(t.page, &t.h.fromStore)
+		t.page = nil
+		return nil
+	}
+	if t.position >= t.openHead {
+		t.why = handoffOverflow
+	}
+	switch view := t.feed.await(t.ctx, t.position, t.failures); {
+	case t.ctx.Err() != nil:
+	case view.rewound:
+		t.leave()
+		t.opened = false
+		if t.position > view.base {
+			return t.bounded(func(ctx context.Context) error { return t.pastHead(ctx, view.base) })
+		}
+	case t.position < view.base:
+		return t.bounded(t.catchUp)
+	case t.position < view.end():
+		t.deliver(view.entries[t.position-view.base:], &t.h.fromMemory)
+	default: // the feed has failed, and does the backing off for all
+		t.failures = view.failures
+		t.stopped = !t.yield(Entry[T]{}, view.err)
+	}
+	return nil
+}
+
+// goOn deals with the outcome of a step, and reports whether to take another.
+func (t *tail[T]) goOn(err error) bool {
+	if t.stopped {
+		return false
+	}
+	if err == nil {
+		t.retries.Clear(struct{}{})
+	} else if t.ctx.Err() == nil {
+		if _, final := errors.AsType[*PositionError](err); !t.yield(Entry[T]{}, err) || final {
+			return false
+		}
+		t.backOff()
+	}
+	if err := t.ctx.Err(); err != nil {
+		t.yield(Entry[T]{}, err)
+		return false
+	}
+	return true
+}
+
+func (t *tail[T]) backOff() {
+	due := make(chan struct{})
+	stop := t.h.opts.Clock.AfterFunc(t.retries.Fail(struct{}{}, 0), func() { close(due) })
+	defer stop()
+	select {
+	case <-due:
+	case <-t.ctx.Done():
+	}
+}
+
+func (t *tail[T]) deliver(batch []Entry[T], count *atomic.Uint64) {
+	ctx, yield, n := t.ctx, t.yield, 0
+	for n < len(batch) && !t.stopped && ctx.Err() == nil {
+		t.stopped = !yield(batch[n], nil)
+		n++
+	}
+	t.position += uint64(n)
+	t.fromOldest = false
+	count.Add(uint64(n))
+}
+
+func (t *tail[T]) leave() {
+	if t.feed != nil {
+		t.unwatch()
+		t.feed.leave()
+		t.feed, t.failures = nil, 0
+	}
+}
+
+// bounded runs the tail's own reads of the store under a deadline on the Clock.
+func (t *tail[T]) bounded(read func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(t.ctx)
+	defer cancel()
+	stop := t.h.opts.Clock.AfterFunc(handoffTimeout, cancel)
+	defer stop()
+	err := read(ctx)
+	if err != nil && ctx.Err() != nil {
+		return errHandoffTimeout // not the reader's to mistake for the end of its own context
+	}
+	return err
+}
+
+// open checks the position against the store. The ring is no judge of it: it
+// may hold entries that were trimmed, and lack those of other nodes.
+func (t *tail[T]) open(ctx context.Context) error {
+	head, err := t.h.head(ctx, t.why)
+	if err != nil {
+		return err
+	}
+	switch {
+	case t.position == Latest:
+		t.position = head
+	case t.position > head:
+		err = t.pastHead(ctx, head)
+	case t.position < head:
+		err = t.fetch(ctx, head)
+	}
+	t.opened, t.openHead = err == nil, head
+	return err
+}
+
+// catchUp reads a page for a tail that is behind the feed.
+func (t *tail[T]) catchUp(ctx context.Context) error {
+	return t.fetch(ctx, t.position+1)
+}
+
+// fetch reads the page at the position, in a log known to reach past it, to
+// committed or further. So if the next entry is missing, it was trimmed.
+func (t *tail[T]) fetch(ctx context.Context, committed uint64) error {
+	page, err := t.h.read(ctx, t.why, t.position, t.h.pageSize())
+	if err != nil {
+		return err
+	}
+	if len(page) > 0 && (page[0].Seq == t.position+1 || t.fromOldest) {
+		t.position, t.page = page[0].Seq-1, page
+		return nil
+	}
+	head, err := t.h.head(ctx, t.why)
+	if err != nil {
+		return err
+	}
+	if head < committed {
+		return fmt.Errorf("swarm: the store's head went back from %d to %d", committed, head)
+	}
+	first, err := t.first(ctx, head)
+	if err != nil {
+		return err
+	}
+	if first <= t.position+1 {
+		return fmt.Errorf("swarm: the store lacks entry %d, though it holds %d to %d", t.position+1, first, head)
+	}
+	if t.fromOldest {
+		t.position = first - 1
+		return nil
+	}
+	return &PositionError{After: t.position, First: first, Last: max(head, first-1)}
+}
+
+func (t *tail[T]) pastHead(ctx context.Context, head uint64) error {
+	first, err := t.first(ctx, head)
+	if err != nil {
+		return err
+	}
+	return &PositionError{After: t.position, First: min(first, head+1), Last: head}
+}
+
+// first finds where the log starts, given a head that was read before.
+func (t *tail[T]) first(ctx context.Context, head uint64) (uint64, error) {
+	page, err := t.h.read(ctx, t.why, 0, 1)
+	if err != nil || len(page) == 0 {
+		return head + 1, err
+	}
+	return page[0].Seq, nil
+}

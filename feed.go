@@ -168,7 +168,7 @@ func (f *feed[T]) run() {
 func (f *feed[T]) step() bool {
 	h := f.h
 	now := h.opts.Clock.Now()
-	page, probed := f.collect(now)
+	page := f.collect(now)
 
 	h.mu.Lock()
 	if h.feed != f {
@@ -176,9 +176,6 @@ func (f *feed[T]) step() bool {
 		h.mu.Unlock()
 		f.show()
 		return false
-	}
-	if probed {
-		f.heard(now)
 	}
 	for _, e := range page {
 		h.ring.put(e.Seq, e.Value)
@@ -269,12 +266,12 @@ func (f *feed[T]) start(upTo uint64, why handoffReason, now time.Time) {
 	}()
 }
 
-// collect ends a job that has finished or run out of time, and returns what it
-// read, or that it was a probe that got its answer.
-func (f *feed[T]) collect(now time.Time) (page []Entry[T], probed bool) {
+// collect ends a job that has finished or run out of time, and returns the
+// entries that it read.
+func (f *feed[T]) collect(now time.Time) []Entry[T] {
 	job := f.job
 	if job == nil {
-		return nil, false
+		return nil
 	}
 	err := errHandoffTimeout
 	select {
@@ -282,7 +279,7 @@ func (f *feed[T]) collect(now time.Time) (page []Entry[T], probed bool) {
 		err = job.err
 	default:
 		if now.Before(job.deadline) {
-			return nil, false
+			return nil
 		}
 	}
 	f.dropJob()
@@ -290,18 +287,18 @@ func (f *feed[T]) collect(now time.Time) (page []Entry[T], probed bool) {
 		f.view.err = err
 		f.view.failures++
 		f.retries.Fail(struct{}{}, 0)
-		return nil, false
+		return nil
 	}
 	f.recovered()
 	if job.upTo == 0 {
-		return nil, true
+		return nil
 	}
 	f.trimmed = job.upTo
 	if len(job.page) > 0 {
 		f.trimmed = min(job.upTo, job.page[0].Seq-1)
 	}
 	f.h.fetched.Add(uint64(len(job.page)))
-	return job.page, false
+	return job.page
 }
 
 func (f *feed[T]) dropJob() {

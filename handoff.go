@@ -221,6 +221,9 @@ func (h *Handoff[T]) head(ctx context.Context, why handoffReason) (head uint64, 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.observe(head, floor, why, now)
+	if why == handoffProbe && h.feed != nil {
+		h.feed.heard(now)
+	}
 	return head, nil
 }
 

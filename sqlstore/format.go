@@ -1,0 +1,67 @@
+package sqlstore
+
+import (
+	"context"
+	"fmt"
+)
+
+// Format is the version of the tables that this package writes, and the newest
+// that it opens.
+const Format = 1
+
+// FormatError reports tables whose format this version of the package does not
+// know. They are left as they are.
+type FormatError struct {
+	// Found is the version that the database records, 0 if it records none.
+	Found int
+}
+
+// Error says which format was found, and what to do.
+func (e *FormatError) Error() string {
+	if e.Found > Format {
+		return fmt.Sprintf("the tables have format %d and this program knows format %d: upgrade the program", e.Found, Format)
+	}
+	return fmt.Sprintf("table swarm_format is damaged: it gives format %d", e.Found)
+}
+
+// schema returns the statements that create the tables, given the dialect's
+// name for a column of bytes. They change nothing if another node came first.
+func schema(bytesType string) string {
+	return fmt.Sprintf(`
+CREATE TABLE IF NOT EXISTS swarm_format (
+	version INTEGER NOT NULL PRIMARY KEY
+);
+CREATE TABLE IF NOT EXISTS swarm_partitions (
+	name TEXT NOT NULL PRIMARY KEY,
+	head BIGINT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS swarm_entries (
+	partition_name TEXT NOT NULL,
+	seq BIGINT NOT NULL,
+	appended_ms BIGINT NOT NULL,
+	value %s NOT NULL,
+	PRIMARY KEY (partition_name, seq)
+);
+INSERT INTO swarm_format (version) SELECT %d WHERE NOT EXISTS (SELECT 1 FROM swarm_format)
+ON CONFLICT DO NOTHING;`, bytesType, Format)
+}
+
+// prepare writes only if the tables are missing, so a reader needs no right to
+// write, and a newer format is refused untouched.
+func (p *partition) prepare(ctx context.Context) error {
+	_, err := attempt(ctx, p, func(ctx context.Context) (struct{}, error) {
+		found, err := p.engine.hasTables(ctx, p.db)
+		if err == nil && !found {
+			err = p.engine.createTables(ctx, p.db)
+		}
+		return struct{}{}, err
+	})
+	if err != nil {
+		return err
+	}
+	version, err := p.number(ctx, `SELECT coalesce(max(version), 0) FROM swarm_format`)
+	if err == nil && version != Format {
+		return &FormatError{Found: int(version)}
+	}
+	return err
+}

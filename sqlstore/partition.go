@@ -1,0 +1,123 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/swarm/swarm"
+)
+
+// maxPause bounds the wait between two tries for a lock. It does not grow,
+// because SQLite has no queue: whoever waited longest would try least often.
+const maxPause = 4 * time.Millisecond
+
+// A partition is the rows of one log, as bytes.
+type partition struct {
+	options Options
+	db      *sql.DB
+	engine  engine
+}
+
+// inPage selects the first $3 entries of partition $1 past $2. Sequences are
+// dense, so that is a range. With LIMIT, PostgreSQL sorts the whole rest of the
+// log for each page until it has statistics on the table.
+const inPage = `
+	FROM swarm_entries
+	WHERE partition_name = $1 AND seq > $2
+	  AND seq < (SELECT min(seq) FROM swarm_entries WHERE partition_name = $1 AND seq > $2) + $3
+	ORDER BY seq`
+
+func (p *partition) page(ctx context.Context, after int64, limit int) ([]swarm.Entry[[]byte], error) {
+	columns := func(e *swarm.Entry[[]byte]) []any { return []any{&e.Seq, &e.Value} }
+	return query(ctx, p, columns, `SELECT seq, value`+inPage, p.options.Partition, after, limit)
+}
+
+func (p *partition) head(ctx context.Context) (int64, error) {
+	return p.number(ctx, `SELECT coalesce(max(head), 0) FROM swarm_partitions WHERE name = $1`, p.options.Partition)
+}
+
+func (p *partition) insert(ctx context.Context, values [][]byte) (first uint64, err error) {
+	head, err := attempt(ctx, p, func(ctx context.Context) (int64, error) {
+		return p.engine.insert(ctx, p.db, p.options.Partition, p.stamp(), values)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return uint64(head) - uint64(len(values)) + 1, nil
+}
+
+// stamp is the time of the host's Clock in Unix milliseconds, null without one.
+func (p *partition) stamp() sql.NullInt64 {
+	if p.options.Clock == nil {
+		return sql.NullInt64{}
+	}
+	return sql.NullInt64{Int64: p.options.Clock.Now().UnixMilli(), Valid: true}
+}
+
+// number runs a query that yields one integer.
+func (p *partition) number(ctx context.Context, statement string, args ...any) (int64, error) {
+	return attempt(ctx, p, func(ctx context.Context) (n int64, err error) {
+		err = p.db.QueryRowContext(ctx, statement, args...).Scan(&n)
+		return n, err
+	})
+}
+
+func (p *partition) wrap(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("sqlstore: %s partition %q: %w", doing, p.options.Partition, err)
+}
+
+// query returns all rows of a statement, each scanned into its columns.
+func query[R any](ctx context.Context, p *partition, columns func(*R) []any, statement string, args ...any) ([]R, error) {
+	return attempt(ctx, p, func(ctx context.Context) ([]R, error) {
+		rows, err := p.db.QueryContext(ctx, statement, args...)
+		if err != nil {
+			return nil, err
+		}
+		defer rows.Close()
+		var all []R
+		for rows.Next() {
+			var row R
+			if err := rows.Scan(columns(&row)...); err != nil {
+				return nil, err
+			}
+			all = append(all, row)
+		}
+		return all, rows.Err()
+	})
+}
+
+// attempt runs try within the timeout. It tries again only after contention,
+// when the database has said that nothing changed.
+func attempt[R any](ctx context.Context, p *partition, try func(context.Context) (R, error)) (R, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.options.Timeout)
+	defer cancel()
+	for {
+		result, err := try(ctx)
+		if err == nil {
+			return result, nil
+		}
+		if p.engine.contended(err) && pause(ctx, rand.N(maxPause)) == nil {
+			continue
+		}
+		// Drivers word the end of a context in their own ways.
+		if ended := ctx.Err(); ended != nil && !errors.Is(err, ended) {
+			err = fmt.Errorf("%w: %w", ended, err)
+		}
+		return result, err
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,111 @@
+// Package sqlstore keeps append-only logs in SQLite or PostgreSQL. A [Store] is
+// one partition, which any number of processes may share. It serves as a
+// swarm's journal, or behind a [swarm.Handoff] as a service's own event log.
+//
+//   - An append that returned nil survives a crash.
+//   - Sequences are dense and become visible in order, so a reader that
+//     remembers one number misses nothing.
+//   - Appends that wait at the same time share one commit, and no caller's
+//     context or value fails another's append.
+//   - An append whose outcome is unknown is never sent again.
+//   - Nothing is deleted unless the host trims, and then only from the start.
+//
+// The host brings the driver and owns the [sql.DB], which needs no tuning. An
+// idle Store holds no connection and runs no goroutine, so it has no Close.
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/swarm/swarm"
+)
+
+// Store is one partition of a log in a database. It implements [swarm.Store],
+// and is safe for concurrent use.
+type Store[T any] struct {
+	partition
+	codec   Codec[T]
+	commits committer
+}
+
+var _ swarm.Store[int] = (*Store[int])(nil)
+
+// Open returns the partition that o names, with its values kept as JSON. It
+// creates the tables if they are missing, and otherwise only reads. Tables of a
+// newer format are refused with a [*FormatError]. ctx covers this call alone.
+func Open[T any](ctx context.Context, db *sql.DB, o Options) (*Store[T], error) {
+	return OpenWithCodec(ctx, db, o, jsonCodec[T]{})
+}
+
+// OpenWithCodec is [Open] with the host's own encoding of values.
+func OpenWithCodec[T any](ctx context.Context, db *sql.DB, o Options, codec Codec[T]) (*Store[T], error) {
+	o, err := o.withDefaults()
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("sqlstore: %w", err)
+	case db == nil:
+		return nil, errors.New("sqlstore: db is nil")
+	case codec == nil:
+		return nil, errors.New("sqlstore: codec is nil")
+	}
+	s := &Store[T]{partition: partition{options: o, db: db, engine: engines[o.Dialect]}, codec: codec}
+	s.commits = committer{timeout: o.Timeout, write: s.insert}
+	if err := s.prepare(ctx); err != nil {
+		return nil, s.wrap("open", fmt.Errorf("with Dialect %v: %w", o.Dialect, err))
+	}
+	return s, nil
+}
+
+// Append commits all values or none, at consecutive sequences, and returns the
+// first. With no values it returns 0.
+//
+// After an error that matches [ErrTooLarge] or [ErrUnencodable] nothing was
+// written. After any other, the context's included, the outcome is unknown.
+func (s *Store[T]) Append(ctx context.Context, values ...T) (first uint64, err error) {
+	if len(values) == 0 {
+		return 0, nil
+	}
+	// Encoding comes before the queue, so a bad value never meets a shared commit.
+	encoded, err := encodeAll(s.codec, values, s.options.MaxValueSize)
+	if err != nil {
+		return 0, s.wrap("append to", err)
+	}
+	first, err = s.commits.append(ctx, encoded)
+	return first, s.wrap("append to", err)
+}
+
+// Read returns up to limit entries past after, in order, from the oldest that
+// is still kept. It stops before an entry that cannot be decoded, and fails with
+// a [*DecodeError] if that is the first one.
+func (s *Store[T]) Read(ctx context.Context, after uint64, limit int) ([]swarm.Entry[T], error) {
+	if limit <= 0 || after >= math.MaxInt64 {
+		return nil, nil
+	}
+	page, err := s.page(ctx, int64(after), min(limit, math.MaxInt32))
+	if err != nil {
+		return nil, s.wrap("read", err)
+	}
+	var entries []swarm.Entry[T]
+	for _, stored := range page {
+		value, err := guarded(s.codec.Decode, stored.Value)
+		if err != nil {
+			if len(entries) > 0 {
+				break
+			}
+			return nil, s.wrap("read", &DecodeError{Seq: stored.Seq, Err: err})
+		}
+		entries = append(entries, swarm.Entry[T]{Seq: stored.Seq, Value: value})
+	}
+	return entries, nil
+}
+
+// Head is the last committed sequence, 0 if there is none. Trimming never
+// lowers it.
+func (s *Store[T]) Head(ctx context.Context) (uint64, error) {
+	head, err := s.head(ctx)
+	return uint64(head), s.wrap("read the head of", err)
+}

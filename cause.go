@@ -1,0 +1,58 @@
+package swarm
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Events and status are kept and sent, so the text in them is bounded.
+const (
+	maxText  = 4 << 10
+	maxStack = 16 << 10
+)
+
+// cause is an error whose facts were read off the loop. An error's methods are
+// the host's code, so the core handles errors only in this form.
+type cause struct {
+	err    error
+	text   string
+	stack  string
+	code   int
+	signal string
+}
+
+// cleanExit stands in where a clean exit has to be told as a failure.
+var cleanExit = &cause{text: "exited cleanly, unasked"}
+
+func (c *cause) Error() string { return c.text }
+
+func (c *cause) Unwrap() error { return c.err }
+
+func describe(err error) *cause {
+	if err == nil {
+		return nil
+	}
+	c := &cause{err: err, text: clip(fmt.Sprint(err), maxText), code: -1}
+	// A nil pointer in an error value panics in Unwrap. The text is enough then.
+	guard(func() error {
+		if e, ok := errors.AsType[*PanicError](err); ok {
+			c.stack = clip(e.Stack, maxStack)
+		} else if e, ok := errors.AsType[*ExitError](err); ok {
+			c.code, c.signal = e.Code, clip(e.Signal, maxLabel)
+		}
+		return nil
+	}, func(error) {})
+	return c
+}
+
+// ownCause is describe for an error that holds none of the host's code.
+func ownCause(err error) *cause { return &cause{err: err, text: err.Error(), code: -1} }
+
+// clip returns valid UTF-8 of about limit bytes at most.
+func clip(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit] + "…"
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

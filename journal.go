@@ -1,0 +1,152 @@
+package swarm
+
+import (
+	"context"
+	"iter"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	journalKeeps   = 10_000
+	appendTimeout  = 10 * time.Second
+	appendRetry    = 100 * time.Millisecond
+	appendRetryCap = 2 * time.Second
+)
+
+// journal writes a swarm's events through a Handoff.
+type journal struct {
+	store   Store[Event]
+	handoff *Handoff[Event]
+	clock   Clock
+	// outbox is nil for the built-in store, which is memory and none of the
+	// host's code, so the loop can append to it.
+	outbox  *outbox
+	warn    func(text string)
+	failure atomic.Pointer[cause] // of the last append
+}
+
+func newJournal(ctx context.Context, store Store[Event], clock Clock, warn func(string)) (j *journal, err error) {
+	j = &journal{store: store, clock: clock, warn: warn}
+	if store != nil {
+		j.outbox = &outbox{ctx: ctx, deliver: j.deliver}
+	} else if j.store, err = NewMemoryStore[Event](journalKeeps); err != nil {
+		return nil, err
+	}
+	j.handoff, err = NewHandoff(j.store, HandoffOptions{Clock: clock})
+	return j, err
+}
+
+func (j *journal) put(events []Event, limit int) {
+	if j.outbox != nil {
+		j.outbox.put(events, limit)
+	} else if len(events) > 0 {
+		_, _ = j.handoff.Append(context.Background(), events...) // the memory store fails only with its context
+	}
+}
+
+// deliver retries until the batch is in, and logs once for each outage.
+func (j *journal) deliver(ctx context.Context, batch []Event) {
+	retries := newBackoff[struct{}](
+		BackoffOptions{Base: appendRetry, Cap: appendRetryCap, ResetAfter: time.Hour, Clock: j.clock}, 0)
+	for {
+		why := describe(j.append(ctx, batch))
+		if ctx.Err() != nil {
+			return
+		}
+		if before := j.failure.Swap(why); why == nil {
+			return
+		} else if before == nil {
+			j.warn(why.text)
+		}
+		pause, done := j.within(ctx, retries.Fail(struct{}{}, 0))
+		<-pause.Done()
+		done()
+	}
+}
+
+func (j *journal) append(ctx context.Context, batch []Event) (err error) {
+	ctx, done := j.within(ctx, appendTimeout)
+	defer done()
+	guard(func() error {
+		_, err := j.handoff.Append(ctx, batch...)
+		return err
+	}, func(outcome error) { err = outcome })
+	return err
+}
+
+// within is context.WithTimeout on the swarm's clock.
+func (j *journal) within(ctx context.Context, d time.Duration) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := j.clock.AfterFunc(d, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+func (j *journal) status() JournalStatus {
+	status := JournalStatus{Handoff: j.handoff.Stats()}
+	if j.outbox != nil {
+		status.Queued, status.Lost = j.outbox.counts()
+	}
+	if why := j.failure.Load(); why != nil {
+		status.Error = why.text
+	}
+	return status
+}
+
+// Events follows the journal from the position after, which may be Oldest or
+// Latest. With a journal that nodes share, it shows the events of all of them.
+// Errors are those of [Handoff.Tail]. Once the swarm has shut down, the sequence
+// ends, without an error, at what is then the end of the journal.
+func (s *Swarm) Events(ctx context.Context, after uint64) iter.Seq2[Entry[Event], error] {
+	j := s.journal
+	if after == Latest {
+		// If this fails, Tail tries again and yields the error.
+		if head, err := j.store.Head(ctx); err == nil {
+			after = head
+		}
+	}
+	return func(yield func(Entry[Event], error) bool) {
+		running, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.done, cancel)()
+
+		position, shutDown := after, false
+		for e, err := range j.handoff.Tail(running, after) {
+			if shutDown = err != nil && running.Err() != nil && ctx.Err() == nil; shutDown {
+				break
+			}
+			if err == nil {
+				position = e.Seq
+			}
+			if !yield(e, err) {
+				return
+			}
+		}
+		if shutDown && position != Latest {
+			j.remainder(ctx, position, yield)
+		}
+	}
+}
+
+// remainder yields what the journal holds now past the position.
+func (j *journal) remainder(ctx context.Context, position uint64, yield func(Entry[Event], error) bool) {
+	head, err := j.store.Head(ctx)
+	if err == nil && position == Oldest {
+		var kept []Entry[Event]
+		if kept, err = j.store.Read(ctx, 0, 1); len(kept) == 0 {
+			position = head
+		}
+	}
+	if err != nil {
+		yield(Entry[Event]{}, err)
+		return
+	}
+	if position == head {
+		return
+	}
+	for e, err := range j.handoff.Tail(ctx, position) {
+		if !yield(e, err) || err == nil && e.Seq >= head {
+			return
+		}
+	}
+}

@@ -1,0 +1,109 @@
+package swarm
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// unmetNeed returns a pool that keeps a child of the spec from starting.
+func (c *core) unmetNeed(spec *spec) *pool {
+	for _, name := range spec.Needs {
+		if need := c.pools[name]; need != nil && !need.up {
+			return need
+		}
+	}
+	return nil
+}
+
+func (c *core) checkKnown(spec *spec) error {
+	for _, name := range spec.Needs {
+		if need := c.pools[name]; name != spec.Name && (need == nil || need.stopping) {
+			return poolError(spec.Name, fmt.Errorf("%s names an %w, %q", "Needs", ErrUnknownPool, name))
+		}
+	}
+	return nil
+}
+
+// checkNeeds reports whether p, which is nil if it is new, can take on the spec.
+func (c *core) checkNeeds(p *pool, spec *spec) error {
+	if err := c.checkKnown(spec); err != nil {
+		return err
+	}
+	if p == nil {
+		p = &pool{name: spec.Name}
+	}
+	present := p.needs
+	defer func() { p.needs = present }()
+	p.needs = nil
+	for _, name := range spec.Needs {
+		if name == p.name {
+			p.needs = append(p.needs, p)
+		} else {
+			p.needs = append(p.needs, c.pools[name])
+		}
+	}
+	return checkCycles([]*pool{p})
+}
+
+func checkCycles(roots []*pool) error {
+	var path []*pool
+	finished := make(map[*pool]bool) // false while the pool is on the path
+	var visit func(p *pool) error
+	visit = func(p *pool) error {
+		if done, seen := finished[p]; done {
+			return nil
+		} else if seen {
+			cycle := slices.Concat(path[slices.Index(path, p):], []*pool{p})
+			return fmt.Errorf("swarm: Needs has a cycle: %s", poolNames(cycle, " → "))
+		}
+		finished[p], path = false, append(path, p)
+		for _, need := range p.needs {
+			if err := visit(need); err != nil {
+				return err
+			}
+		}
+		finished[p], path = true, path[:len(path)-1]
+		return nil
+	}
+	for _, p := range roots {
+		if err := visit(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func poolNames(pools []*pool, separator string) string {
+	names := make([]string, len(pools))
+	for i, p := range pools {
+		names[i] = strconv.Quote(p.name)
+	}
+	return strings.Join(names, separator)
+}
+
+// link adds the spec's needs to the pool's. Those of earlier specs stay until
+// no slot can be on them.
+func (c *core) link(p *pool, spec *spec) {
+	for _, name := range spec.Needs {
+		if need := c.pools[name]; !slices.Contains(p.needs, need) {
+			p.needs = append(p.needs, need)
+			need.dependants = append(need.dependants, p)
+		}
+	}
+}
+
+// relink keeps only the needs of the wanted spec.
+func (c *core) relink(p *pool) { c.unlink(p, p.want.spec.Needs) }
+
+func (c *core) unlink(p *pool, keep []string) {
+	p.needs = slices.DeleteFunc(p.needs, func(need *pool) bool {
+		if slices.Contains(keep, need.name) {
+			return false
+		}
+		need.dependants = slices.DeleteFunc(need.dependants, func(d *pool) bool { return d == p })
+		c.touchPool(need)
+		return true
+	})
+}

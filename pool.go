@@ -1,0 +1,218 @@
+package swarm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// MaxSlots is the most slots that one pool may have.
+const MaxSlots = 100_000
+
+const maxLabel = 256 // bytes in the name of a pool, a version or a node
+
+// Policy says which exits of a child lead to a restart. An exit that the swarm
+// asked for never does.
+type Policy int
+
+// A pool whose policy is UntilSuccess or Never is a task. A task counts as
+// ready only once it has succeeded, and never runs twice at once in a slot.
+const (
+	// Always restarts after any exit.
+	Always Policy = iota
+	// OnFailure restarts after a crash. After a clean exit the slot is done.
+	OnFailure
+	// UntilSuccess is a task that is retried until it exits cleanly.
+	UntilSuccess
+	// Never is a task that runs once.
+	Never
+)
+
+// Pool describes a group of like children. Name and Runner are required.
+type Pool struct {
+	// Name is unique in its swarm, and at most 256 bytes of text.
+	Name string
+	// Slots is the number of children: 1 by default, at most MaxSlots. In
+	// Update, 0 keeps the present count.
+	Slots int
+	// Runner runs each child.
+	Runner Runner
+	// Version labels this spec in status and events. An Update to the Version
+	// that is already wanted restarts nothing, and can change only Slots.
+	Version string
+
+	// Policy is Always by default.
+	Policy Policy
+	// Backoff spaces out restarts. It runs on the swarm's clock; another Clock
+	// here is an error.
+	Backoff BackoffOptions
+	// GiveUpAfter is the number of failures in a row after which a slot stays
+	// failed until a Restart or an Update. By default a slot never gives up.
+	GiveUpAfter int
+	// Critical shuts the swarm down when a slot gives up, and Run then returns
+	// a *CriticalError. It needs GiveUpAfter, or the policy Never.
+	Critical bool
+
+	// ReadyTimeout is how long a child may take to report ready before it
+	// counts as crashed: 30 s by default, and no limit for a task.
+	ReadyTimeout time.Duration
+	// StopTimeout is how long a child may take to stop before it is killed,
+	// 30 s by default.
+	StopTimeout time.Duration
+	// HeartbeatTimeout, if set, is how long a ready child may go without a
+	// heartbeat before it is stopped and counts as crashed.
+	HeartbeatTimeout time.Duration
+
+	// Surge is how many slots are replaced at a time, 1 by default.
+	Surge int
+	// Settle is how long a replacement must stay ready before the child that it
+	// replaces is stopped, 1 s by default.
+	Settle time.Duration
+	// Attempts is how many failures of one slot fail a rollout, 3 by default.
+	Attempts int
+	// StopFirst stops a child before its replacement starts. It is for children
+	// that cannot run twice, because they bind a port or lock a file.
+	StopFirst bool
+	// MaxAge, if set, replaces a child that has been ready for that long.
+	MaxAge time.Duration
+	// MaxMemory, if set, replaces a child that reports more bytes than that.
+	MaxMemory int64
+
+	// Needs names the pools that must be ready before this one starts, and that
+	// stop only after it.
+	Needs []string
+	// OneForAll restarts all the pool's children when one of them crashes.
+	OneForAll bool
+	// RestForOne restarts the pools that need this one, directly or not, when
+	// one of its children crashes.
+	RestForOne bool
+
+	// Serve, if set, runs on a goroutine of its own for each child, from the
+	// moment the child is ready. Its context ends before the child is told to
+	// stop, and the stop waits until it returns. An error or a panic before its
+	// context ends counts as a crash of the child.
+	Serve func(ctx context.Context, c *Child) error
+	// DrainTimeout bounds the wait for Serve. It is StopTimeout by default.
+	DrainTimeout time.Duration
+}
+
+// spec is a Pool that was checked and has its defaults, all but Slots. It never
+// changes, so two children run the same thing if they have the same pointer.
+type spec Pool
+
+func (s *spec) task() bool { return s.Policy == UntilSuccess || s.Policy == Never }
+
+func (s *spec) stopFirst() bool { return s.StopFirst || s.task() }
+
+// newSpec runs the host's code, so it stays off the loop.
+func newSpec(p Pool, clock Clock) (*spec, error) {
+	if strings.TrimSpace(p.Name) == "" {
+		return nil, errors.New("swarm: a pool's Name is empty")
+	}
+	if err := checkLabel("Name", p.Name); err != nil {
+		return nil, fmt.Errorf("swarm: pool %.40q: %w", p.Name, err)
+	}
+	s := (*spec)(&p)
+	if err := cmp.Or(s.checkRanges(), s.checkAgreement(), s.checkRunner(), s.resolveBackoff(clock)); err != nil {
+		return nil, poolError(p.Name, err)
+	}
+	if !s.task() {
+		s.ReadyTimeout = cmp.Or(s.ReadyTimeout, 30*time.Second)
+	}
+	s.StopTimeout = cmp.Or(s.StopTimeout, 30*time.Second)
+	s.DrainTimeout = cmp.Or(s.DrainTimeout, s.StopTimeout)
+	s.Surge = cmp.Or(s.Surge, 1)
+	s.Settle = cmp.Or(s.Settle, time.Second)
+	s.Attempts = cmp.Or(s.Attempts, 3)
+	s.Needs = slices.Compact(slices.Sorted(slices.Values(s.Needs)))
+	return s, nil
+}
+
+func (s *spec) checkRanges() error {
+	if s.Policy < Always || s.Policy > Never {
+		return fmt.Errorf("%s is %d, which is none of the policies", "Policy", s.Policy)
+	}
+	return cmp.Or(
+		checkSlots(s.Slots),
+		checkLabel("Version", s.Version),
+		notNegative("GiveUpAfter", s.GiveUpAfter),
+		notNegative("ReadyTimeout", s.ReadyTimeout),
+		notNegative("StopTimeout", s.StopTimeout),
+		notNegative("HeartbeatTimeout", s.HeartbeatTimeout),
+		notNegative("Surge", s.Surge),
+		notNegative("Settle", s.Settle),
+		notNegative("Attempts", s.Attempts),
+		notNegative("MaxAge", s.MaxAge),
+		notNegative("MaxMemory", s.MaxMemory),
+		notNegative("DrainTimeout", s.DrainTimeout),
+	)
+}
+
+func (s *spec) checkAgreement() error {
+	_, isFunc := s.Runner.(Func)
+	var conflict string
+	switch {
+	case s.Critical && s.GiveUpAfter == 0 && s.Policy != Never:
+		conflict = "Critical needs GiveUpAfter or the Policy Never, or the pool never gives up"
+	case s.Policy == Never && s.GiveUpAfter > 1:
+		conflict = "GiveUpAfter counts retries, and the Policy Never has none; use UntilSuccess"
+	case s.Policy == Never && (s.OneForAll || s.RestForOne):
+		conflict = "OneForAll and RestForOne follow a restart, and the Policy Never has none"
+	case s.task() && (s.MaxAge > 0 || s.MaxMemory > 0):
+		conflict = "MaxAge and MaxMemory replace a serving child, and this Policy makes a task"
+	case isFunc && s.Serve == nil && (s.HeartbeatTimeout > 0 || s.MaxMemory > 0):
+		conflict = "HeartbeatTimeout and MaxMemory need reports that a Func cannot make; use a RunnerFunc"
+	case s.DrainTimeout > 0 && s.Serve == nil:
+		conflict = "DrainTimeout is set, and Serve is not"
+	default:
+		return nil
+	}
+	return errors.New(conflict)
+}
+
+func (s *spec) checkRunner() error {
+	v := reflect.ValueOf(s.Runner)
+	if !v.IsValid() || (v.Kind() == reflect.Func || v.Kind() == reflect.Pointer) && v.IsNil() {
+		return fmt.Errorf("%s is nil", "Runner")
+	}
+	if r, ok := s.Runner.(interface{ Validate() error }); ok {
+		if err := r.Validate(); err != nil {
+			return fmt.Errorf("%s: %w", "Runner", err)
+		}
+	}
+	return nil
+}
+
+func (s *spec) resolveBackoff(clock Clock) (err error) {
+	if own := s.Backoff.Clock; own != nil && (!reflect.ValueOf(own).Comparable() || own != clock) {
+		return fmt.Errorf("%s is not the swarm's; leave it nil, and set Options.Clock", "Backoff.Clock")
+	}
+	if s.Backoff, err = s.Backoff.resolve(); err != nil {
+		return fmt.Errorf("%s.%w", "Backoff", err)
+	}
+	return nil
+}
+
+func checkSlots(n int) error {
+	if n > MaxSlots {
+		return fmt.Errorf("%s is %d, and the limit is %d", "Slots", n, MaxSlots)
+	}
+	return notNegative("Slots", n)
+}
+
+// checkLabel admits what survives JSON and an environment variable.
+func checkLabel(field, text string) error {
+	switch {
+	case len(text) > maxLabel:
+		return fmt.Errorf("%s has %d bytes, and the limit is %d", field, len(text), maxLabel)
+	case !utf8.ValidString(text) || strings.ContainsRune(text, 0):
+		return fmt.Errorf("%s must be UTF-8 text without a NUL", field)
+	}
+	return nil
+}

@@ -1,0 +1,244 @@
+package swarm
+
+import (
+	"fmt"
+	"slices"
+)
+
+// rollout is the replacement of a pool's children that one or more calls wait
+// for. Each slot goes through a move of its own (see move.go).
+type rollout struct {
+	waiters  []waiter
+	goodSize int           // what a rollback restores
+	shrinkTo int           // the size on success; slots from there on are not replaced. 0: as it is
+	failure  *RolloutError // what is being rolled back, if that is what this is
+}
+
+func (r *rollout) spares(s *slot) bool { return r.shrinkTo > 0 && s.n >= r.shrinkTo }
+
+func (p *pool) rollingBack() bool { return p.rollout != nil && p.rollout.failure != nil }
+
+// canRollBack is false for a task: running the old one again would undo nothing.
+func (p *pool) canRollBack() bool {
+	return p.rollout != nil && p.good.spec != nil && p.good.spec != p.want.spec && !p.want.spec.task()
+}
+
+func (c *core) restart(p *pool, op *Op) {
+	p.aim(p.want.spec)
+	c.beginRollout(p, waiter{op: op}, "Restart")
+	c.replaceAll(p)
+}
+
+func (c *core) restartSlot(p *pool, n int, op *Op) {
+	if n < 0 || n >= p.size {
+		c.end(op, poolError(p.name, fmt.Errorf("there is no slot %d among its %d", n, p.size)))
+		return
+	}
+	if p.rollout == nil {
+		p.rollout = &rollout{goodSize: p.size}
+	}
+	p.rollout.waiters = append(p.rollout.waiters, waiter{op: op})
+	e := c.emitPool(p, KindRolloutStarted)
+	e.Reason, e.Slot = "RestartSlot", n
+	if s := p.slots[n]; !p.rollout.spares(s) {
+		c.beginMove(s)
+	}
+}
+
+func (c *core) update(p *pool, call *call) {
+	spec, w := call.spec, waiter{op: call.op, update: true}
+	if p != nil && !p.stopping && spec.Version != "" && spec.Version == p.want.spec.Version {
+		c.reaffirm(p, spec.Slots, w)
+		return
+	}
+	if err := c.checkNeeds(p, spec); err != nil {
+		c.end(call.op, err)
+		return
+	}
+	switch {
+	case p == nil:
+		p = c.addPool(spec.Name)
+		c.open(p, spec)
+	case p.stopping:
+		c.reinstate(p)
+		c.open(p, spec)
+	default:
+		p.aim(spec)
+	}
+	c.link(p, spec)
+	c.beginRollout(p, w, "Update")
+	p.rollout.shrinkTo = 0
+	if spec.Slots > 0 && spec.Slots != p.size {
+		c.endWaiters(&p.scaling, supersededBy(p, "Update"))
+		if spec.Slots < p.size {
+			p.rollout.shrinkTo = spec.Slots
+		} else {
+			c.setSize(p, spec.Slots)
+		}
+	}
+	c.replaceAll(p)
+}
+
+// reaffirm is an Update to the version that is wanted already.
+func (c *core) reaffirm(p *pool, slots int, w waiter) {
+	r := p.rollout
+	planned := p.size
+	if r != nil && r.shrinkTo > 0 {
+		planned = r.shrinkTo
+	}
+	if slots > 0 && slots != planned {
+		c.scale(p, slots)
+	}
+	c.touchPool(p)
+	switch {
+	case r != nil:
+		r.waiters = append(r.waiters, w)
+	case p.failure != nil && (!p.ready || !p.allOn(p.want.spec)):
+		c.end(w.op, p.failure)
+	default:
+		p.scaling = append(p.scaling, w)
+	}
+}
+
+// beginRollout starts a rollout, or turns the present one to the new aim.
+func (c *core) beginRollout(p *pool, w waiter, reason string) {
+	if p.rollout == nil {
+		p.rollout = &rollout{goodSize: p.size}
+	}
+	r := p.rollout
+	var superseded []waiter
+	r.waiters = slices.DeleteFunc(r.waiters, func(old waiter) bool {
+		if old.update && w.update {
+			superseded = append(superseded, old)
+		}
+		return old.update && w.update
+	})
+	c.endWaiters(&superseded, supersededBy(p, reason))
+	// An earlier Restart ends with the new rollout's result. An Update that has
+	// failed stays failed: its spec is no longer wanted.
+	for i := range r.waiters {
+		if !r.waiters[i].update {
+			r.waiters[i].failure = nil
+		}
+	}
+	r.waiters = append(r.waiters, w)
+	r.failure, p.failure = nil, nil
+	c.timers.set(&p.timer, never)
+	c.emitPool(p, KindRolloutStarted).Reason = reason
+}
+
+func supersededBy(p *pool, call string) error {
+	return poolError(p.name, fmt.Errorf("%w by a later %s", ErrSuperseded, call))
+}
+
+func (c *core) replaceAll(p *pool) {
+	p.clearQueue()
+	for _, s := range p.slots[:p.size] {
+		if p.rollout.spares(s) {
+			c.cancelMove(s, "outdated")
+		} else {
+			c.beginMove(s)
+		}
+	}
+	c.touchPool(p)
+}
+
+// advanceRollout gives out turns, for recycling too, and sees a rollout end.
+func (c *core) advanceRollout(p *pool) {
+	if p.count[traitHolding] > 0 {
+		return
+	}
+	if p.held {
+		p.held = false
+		c.unblock(p)
+	}
+	// StopFirst costs a serving child, so there the empty slots prove the spec first.
+	for len(p.queue) > 0 && p.count[traitSurging] < p.want.spec.Surge &&
+		(p.count[traitFree] == 0 || !p.want.spec.stopFirst()) {
+		s := p.queue[0]
+		p.queue[0], p.queue, s.queued = nil, p.queue[1:], false
+		if s.move == moveQueued {
+			c.takeTurn(s, moveTurn)
+			s.recount()
+		}
+	}
+	if p.rollout != nil && p.count[traitMoving] == 0 && p.count[traitSurging] == 0 {
+		c.completeRollout(p)
+	}
+}
+
+func (c *core) completeRollout(p *pool) {
+	r := p.rollout
+	c.closeRollout(p)
+	if r.shrinkTo > 0 {
+		c.setSize(p, r.shrinkTo)
+	}
+	// RestartSlot proves one slot, and the others may be left on another spec.
+	if p.allOn(p.want.spec) {
+		p.good = p.want
+		c.relink(p)
+	}
+	if r.failure != nil {
+		r.failure.RolledBack = true
+		c.emitPool(p, KindRolledBack)
+	} else {
+		c.emitPool(p, KindRolloutDone)
+	}
+}
+
+// failAttempt counts a failure against the slot's rollout or recycle.
+func (c *core) failAttempt(s *slot, why *cause, giveUp bool) {
+	s.attempts++
+	switch p := s.pool; {
+	case s.attempts < p.want.spec.Attempts && !giveUp:
+	case p.rollout == nil:
+		c.failRecycle(s, why, giveUp)
+	default:
+		c.failRollout(p, &RolloutError{Pool: p.name, Slot: s.n, Attempts: s.attempts, Err: why}, why)
+	}
+}
+
+func (c *core) failRollout(p *pool, failure *RolloutError, why *cause) {
+	r, kind := p.rollout, KindRolloutFailed
+	if r.failure != nil {
+		kind = KindRollbackFailed
+		r.failure.Rollback = &cause{err: why, text: failure.summary()}
+	}
+	e := c.emitPool(p, kind).because(why)
+	e.Slot, e.Count = failure.Slot, failure.Attempts
+	for i := range r.waiters {
+		if r.waiters[i].failure == nil {
+			r.waiters[i].failure = failure
+		}
+	}
+	if p.canRollBack() {
+		c.rollBack(p, failure)
+		return
+	}
+	if p.good.spec != p.want.spec {
+		p.good = release{}
+	}
+	p.failure = failure
+	c.closeRollout(p)
+}
+
+func (c *core) rollBack(p *pool, failure *RolloutError) {
+	r := p.rollout
+	c.cancelMoves(p, "the rollout failed")
+	p.want, r.failure, r.shrinkTo = p.good, failure, 0
+	c.emitPool(p, KindRollingBack)
+	c.setSize(p, r.goodSize)
+	for _, s := range p.slots[:p.size] {
+		if s.release().spec != p.good.spec {
+			c.beginMove(s)
+		}
+	}
+}
+
+// closeRollout leaves each slot with what it has. The Ops end once the children
+// that were dismissed have.
+func (c *core) closeRollout(p *pool) {
+	c.cancelMoves(p, "the rollout failed")
+	p.closing = append(p.closing, p.rollout.waiters...)
+	p.rollout = nil
+}

@@ -1,0 +1,65 @@
+package swarm
+
+// scale sets the size at once, over whatever an Update in progress planned.
+func (c *core) scale(p *pool, size int) {
+	if size != p.size {
+		c.endWaiters(&p.scaling, supersededBy(p, "Scale"))
+	}
+	before := p.size
+	c.setSize(p, size)
+	c.touchPool(p)
+	r := p.rollout
+	if r == nil {
+		return
+	}
+	for _, s := range p.slots[:size] {
+		if s.n >= before || r.spares(s) {
+			c.beginMove(s)
+		}
+	}
+	r.goodSize, r.shrinkTo = size, 0
+}
+
+func (c *core) setSize(p *pool, size int) {
+	if size != p.size {
+		c.emitPool(p, KindScaled).Count = size
+		c.resize(p, size)
+	}
+}
+
+func (c *core) resize(p *pool, size int) {
+	for n := size; n < p.size; n++ {
+		c.retire(p.slots[n])
+	}
+	for n := p.size; n < size; n++ {
+		// A retired slot whose child is still stopping is used again, so the new
+		// child waits for the old one.
+		if n == len(p.slots) {
+			s := &slot{pool: p, n: n}
+			s.timer.owner = s
+			p.slots = append(p.slots, s)
+		}
+		s := p.slots[n]
+		s.retired, s.fresh, s.target = false, true, p.want
+		s.restarts, s.lastExit, s.lastErr = 0, Exit{}, nil
+		c.touch(s)
+	}
+	c.slots += size - p.size
+	p.size, c.news = size, true
+}
+
+func (c *core) retire(s *slot) {
+	for ch := range s.children {
+		c.dismiss(ch, "scaled down")
+	}
+	c.cancelMove(s, "")
+	s.pool.crashes.Clear(s.n)
+	s.retired, s.fresh, s.crashed, s.rest = true, false, false, ""
+}
+
+// trimSlots forgets the retired slots that have no child left.
+func (p *pool) trimSlots() {
+	for n := len(p.slots) - 1; n >= p.size && p.slots[n].cur == nil && p.slots[n].extra == nil; n-- {
+		p.slots[n], p.slots = nil, p.slots[:n]
+	}
+}

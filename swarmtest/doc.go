@@ -1,0 +1,7 @@
+// Package swarmtest helps to test a host of package swarm without waiting.
+//
+// [Clock] is a fake clock. [Behavior] and [Script] are children that do as they
+// are told on it. [Test] gives a test a [Sim], which advances swarms timer by
+// timer and lets every goroutine come to rest in between. The package also
+// checks an implementation of swarm.Store for conformance.
+package swarmtest

@@ -1,0 +1,184 @@
+package swarmtest
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/swarm/swarm"
+)
+
+// Never is a duration that does not pass.
+const Never time.Duration = math.MaxInt64
+
+// Behavior is a swarm.Runner whose children act out its fields on the swarm's
+// clock. The zero Behavior is a healthy child: ready at once, and gone as soon
+// as it is asked to stop.
+type Behavior struct {
+	// ReadyAfter is the time from its start until it reports ready.
+	ReadyAfter time.Duration
+	// ExitAfter, if set, is the time from its start until it exits by itself.
+	ExitAfter time.Duration
+	// Err is what it exits with. Without ExitAfter it fails to start: it exits at
+	// once, and is never ready.
+	Err error
+	// StopAfter is how long it takes to stop when asked. A kill ends it at once.
+	StopAfter time.Duration
+	// Heartbeat, if set, is the time between its heartbeats.
+	Heartbeat time.Duration
+}
+
+// Run acts out the Behavior.
+func (b Behavior) Run(ctx context.Context, c *swarm.Child) error { return b.run(ctx, c, nil) }
+
+func (b Behavior) run(ctx context.Context, c *swarm.Child, crash <-chan error) error {
+	if b.Err != nil && b.ExitAfter == 0 {
+		return b.Err
+	}
+	ready := alarm{clock: c.Clock()}
+	exit, beat, stopped := ready, ready, ready
+	defer func() {
+		for _, a := range []*alarm{&ready, &exit, &beat, &stopped} {
+			a.set(Never)
+		}
+	}()
+	ready.set(b.ReadyAfter)
+	exit.set(cmp.Or(b.ExitAfter, Never))
+	beat.set(cmp.Or(b.Heartbeat, Never))
+	for stop := ctx.Done(); ; {
+		select {
+		case <-ready.rings:
+			// Exiting at the same instant would leave it to chance whether it was ready.
+			if b.ExitAfter == 0 || b.ReadyAfter < b.ExitAfter {
+				c.Ready()
+			}
+		case <-beat.rings:
+			c.Heartbeat()
+			beat.set(b.Heartbeat)
+		case <-stop:
+			stop = nil
+			stopped.set(b.StopAfter)
+		case <-exit.rings:
+			return b.Err
+		case err := <-crash:
+			return err
+		case <-stopped.rings:
+			return nil
+		case <-c.Killed():
+			return &swarm.ExitError{Code: -1, Signal: "SIGKILL"}
+		}
+	}
+}
+
+// alarm is a timer of a swarm.Clock that a select can wait for.
+type alarm struct {
+	clock swarm.Clock
+	rings chan struct{}
+	stop  func() bool
+}
+
+func (a *alarm) set(d time.Duration) {
+	if a.stop != nil {
+		a.stop()
+	}
+	rings := make(chan struct{}, 1)
+	a.rings, a.stop = rings, nil
+	switch {
+	case d <= 0:
+		rings <- struct{}{}
+	case d != Never:
+		a.stop = a.clock.AfterFunc(d, func() { rings <- struct{}{} })
+	}
+}
+
+// Script is a swarm.Runner whose children behave differently from one start to
+// the next, and that remembers them. Use a Script for one pool only.
+type Script struct {
+	mu     sync.Mutex
+	all    []Behavior
+	bySlot map[int][]Behavior
+	starts map[int][]time.Time
+	live   []scripted // oldest first
+}
+
+type scripted struct {
+	child *swarm.Child
+	crash chan error
+}
+
+// NewScript returns a Script in which each slot's first child has the first
+// Behavior, its second child the second, and so on. The last one repeats. With
+// none, all children are healthy.
+func NewScript(behaviors ...Behavior) *Script {
+	return &Script{all: behaviors, bySlot: map[int][]Behavior{}, starts: map[int][]time.Time{}}
+}
+
+// Slot gives one slot behaviors of its own, from its next child on, and returns s.
+func (s *Script) Slot(slot int, behaviors ...Behavior) *Script {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bySlot[slot] = behaviors
+	return s
+}
+
+// Run acts out the slot's next Behavior.
+func (s *Script) Run(ctx context.Context, c *swarm.Child) error {
+	me, slot, now := scripted{c, make(chan error, 1)}, c.Slot(), c.Clock().Now()
+	s.mu.Lock()
+	todo, ok := s.bySlot[slot]
+	if !ok {
+		todo = s.all
+	}
+	var b Behavior
+	if len(todo) > 0 {
+		b = todo[0]
+		s.bySlot[slot] = todo[min(1, len(todo)-1):]
+	}
+	s.starts[slot] = append(s.starts[slot], now)
+	s.live = append(s.live, me)
+	s.mu.Unlock()
+
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.live = slices.DeleteFunc(s.live, func(other scripted) bool { return other == me })
+	}()
+	return b.run(ctx, c, me.crash)
+}
+
+// Starts returns when each of the slot's children started.
+func (s *Script) Starts(slot int) []time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.starts[slot])
+}
+
+// Live returns the children that are running, by slot, and the older first.
+// A test can report in their name.
+func (s *Script) Live() []*swarm.Child {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	children := make([]*swarm.Child, len(s.live))
+	for i, l := range s.live {
+		children[i] = l.child
+	}
+	slices.SortStableFunc(children, func(a, b *swarm.Child) int { return a.Slot() - b.Slot() })
+	return children
+}
+
+// Exit makes the slot's oldest running child exit with err, and reports whether
+// there was one.
+func (s *Script) Exit(slot int, err error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.live {
+		if l.child.Slot() == slot && len(l.crash) == 0 {
+			l.crash <- err
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,184 @@
+package swarmtest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/swarm/swarm"
+)
+
+// patience is how far Wait and Rest advance before they fail the test.
+const patience = 24 * time.Hour
+
+// Sim runs swarms on a fake clock. Its methods belong to the test's goroutine.
+type Sim struct {
+	// Clock is the clock to give to a swarm that the host builds itself.
+	Clock *Clock
+
+	t      *testing.T
+	swarms []*swarm.Swarm
+}
+
+// Test calls f with a Sim, inside a testing/synctest bubble. The bubble is how
+// a Sim knows that every goroutine is at rest, the host's own included, so its
+// rules apply: no real processes or sockets, and no t.Run or t.Parallel within
+// f. The time package's clock moves along with the Sim's.
+//
+// When f returns, the swarms that the Sim drives are killed.
+func Test(t *testing.T, f func(t *testing.T, sim *Sim)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		sim := &Sim{Clock: NewClock(), t: t}
+		defer sim.close()
+		f(t, sim)
+	})
+}
+
+// New returns a swarm on the Sim's clock that the Sim drives, and fails the test
+// if swarm.New fails. By default it logs to the test's output. The children
+// start with the next call that advances.
+func (sim *Sim) New(o swarm.Options, pools ...swarm.Pool) *swarm.Swarm {
+	sim.t.Helper()
+	o.Clock = sim.Clock
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.NewTextHandler(sim.t.Output(), nil))
+	}
+	s, err := swarm.New(o, pools...)
+	if err != nil {
+		sim.t.Fatal(err)
+	}
+	sim.Drive(s)
+	return s
+}
+
+// Drive has the Sim tick s, which must be on the Sim's clock. A swarm that a
+// goroutine of the host ticks needs no Drive, and the host must shut it down.
+func (sim *Sim) Drive(s *swarm.Swarm) { sim.swarms = append(sim.swarms, s) }
+
+// Advance moves the clock by d, timer by timer. At the start and after each
+// timer it ticks the swarms until they and all goroutines are at rest.
+// Advance(0) only does that.
+func (sim *Sim) Advance(d time.Duration) { sim.until(d, func() bool { return false }) }
+
+// Wait advances until op ends, and returns its result. It fails the test if that
+// takes more than a day.
+func (sim *Sim) Wait(op *swarm.Op) error {
+	sim.t.Helper()
+	ended := func() bool {
+		select {
+		case <-op.Done():
+			return true
+		default:
+			return false
+		}
+	}
+	if !sim.until(patience, ended) {
+		sim.t.Fatalf("swarmtest: the Op has not ended after %v", patience)
+	}
+	return op.Err()
+}
+
+// Rest advances until no timer is set on the Sim's clock. It fails the test if
+// that takes more than a day, as it does with a crash loop or heartbeats.
+func (sim *Sim) Rest() {
+	sim.t.Helper()
+	if !sim.until(patience, sim.idle) {
+		sim.t.Fatalf("swarmtest: timers are still being set after %v", patience)
+	}
+}
+
+// Events returns what the swarm's journal holds now, oldest first.
+func (sim *Sim) Events(s *swarm.Swarm) []swarm.Event {
+	sim.t.Helper()
+	ctx, cancel := context.WithCancel(sim.t.Context())
+	var events []swarm.Event
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for e, err := range s.Events(ctx, swarm.Oldest) {
+			if err != nil {
+				if !errors.Is(err, context.Canceled) {
+					sim.t.Errorf("swarmtest: reading events: %v", err)
+				}
+				return
+			}
+			events = append(events, e.Value)
+		}
+	}()
+	synctest.Wait()
+	cancel()
+	<-done
+	return events
+}
+
+func (sim *Sim) idle() bool {
+	_, set := sim.Clock.Next()
+	return !set
+}
+
+// until advances by at most limit, and reports whether it stopped for done.
+func (sim *Sim) until(limit time.Duration, done func() bool) bool {
+	for end := sim.Clock.Now().Add(limit); ; {
+		sim.settle()
+		step := end.Sub(sim.Clock.Now())
+		if met := done(); met || step <= 0 {
+			return met
+		}
+		if next, set := sim.Clock.Next(); set {
+			step = min(step, next)
+		}
+		sim.Clock.Advance(sim.sleep(step))
+	}
+}
+
+func (sim *Sim) settle() {
+	for woken := true; woken; {
+		sim.Clock.Advance(0)
+		synctest.Wait()
+		for _, s := range sim.swarms {
+			s.Tick()
+		}
+		synctest.Wait()
+		next, set := sim.Clock.Next()
+		woken = set && next <= 0
+		for _, s := range sim.swarms {
+			select {
+			case <-s.Wake():
+				woken = true
+			default:
+			}
+		}
+	}
+}
+
+// sleep lets d pass for the time package, or less if a child that runs on that
+// clock has something to report, and returns how long it was.
+func (sim *Sim) sleep(d time.Duration) time.Duration {
+	start, timer := time.Now(), time.NewTimer(d)
+	defer timer.Stop()
+	cases := []reflect.SelectCase{{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(timer.C)}}
+	for _, s := range sim.swarms {
+		cases = append(cases, reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(s.Wake())})
+	}
+	reflect.Select(cases)
+	return time.Since(start)
+}
+
+func (sim *Sim) close() {
+	for _, s := range sim.swarms {
+		s.Kill()
+	}
+	sim.until(patience, func() bool {
+		for _, s := range sim.swarms {
+			if s.Tick() {
+				return false
+			}
+		}
+		return true
+	})
+}

@@ -1,0 +1,158 @@
+package swarm_test
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
+)
+
+// handoffCounter is a store that costs next to nothing. Its entries are all 0.
+type handoffCounter struct{ head atomic.Uint64 }
+
+func (s *handoffCounter) Append(_ context.Context, values ...int) (uint64, error) {
+	return s.head.Add(uint64(len(values))) - uint64(len(values)) + 1, nil
+}
+
+func (s *handoffCounter) Head(context.Context) (uint64, error) { return s.head.Load(), nil }
+
+func (s *handoffCounter) Read(_ context.Context, after uint64, limit int) (page []swarm.Entry[int], _ error) {
+	for head := s.head.Load(); after < head && len(page) < limit; after++ {
+		page = append(page, swarm.Entry[int]{Seq: after + 1})
+	}
+	return page, nil
+}
+
+// handoffFanOut has one writer and many readers, which it waits for after each
+// burst of single entries.
+type handoffFanOut struct {
+	readers int
+	burst   uint64 // a power of two
+	send    func()
+	behind  sync.WaitGroup
+}
+
+func (f *handoffFanOut) receive(e swarm.Entry[int]) {
+	if e.Seq&(f.burst-1) == 0 {
+		f.behind.Done()
+	}
+}
+
+// round returns the time until a burst was sent, and until it was delivered.
+func (f *handoffFanOut) round() (sent, delivered time.Duration) {
+	f.behind.Add(f.readers)
+	start := time.Now()
+	for range f.burst {
+		f.send()
+	}
+	sent = time.Since(start)
+	f.behind.Wait()
+	return sent, time.Since(start)
+}
+
+func handoffToTails(b *testing.B, readers int, burst uint64) *handoffFanOut {
+	h, err := swarm.NewHandoff(&handoffCounter{}, swarm.HandoffOptions{})
+	require.NoError(b, err)
+	ctx := b.Context()
+	f := &handoffFanOut{readers: readers, burst: burst, send: func() { _, _ = h.Append(ctx, 0) }}
+	var wg sync.WaitGroup
+	for range readers {
+		entries := h.Tail(ctx, swarm.Latest)
+		wg.Go(func() {
+			for e, err := range entries {
+				if err == nil {
+					f.receive(e)
+				}
+			}
+		})
+	}
+	b.Cleanup(func() {
+		wg.Wait()
+		require.Zero(b, h.Stats().FromStore)
+	})
+	f.round()
+	return f
+}
+
+func handoffToChannels(b *testing.B, readers int, burst uint64) *handoffFanOut {
+	channels := make([]chan swarm.Entry[int], readers)
+	var seq uint64
+	f := &handoffFanOut{readers: readers, burst: burst, send: func() {
+		seq++
+		for _, c := range channels {
+			c <- swarm.Entry[int]{Seq: seq}
+		}
+	}}
+	for i := range channels {
+		channels[i] = make(chan swarm.Entry[int], 1024)
+		b.Cleanup(func() { close(channels[i]) })
+		go func() {
+			for e := range channels[i] {
+				f.receive(e)
+			}
+		}()
+	}
+	f.round()
+	return f
+}
+
+// BenchmarkHandoffAppend times Append alone, at 1 and at 1,000 tails in turn.
+// In "parked" every append finds the tails asleep and has to wake them; in
+// "burst" they read while the writer goes on. An op is one burst on each side.
+func BenchmarkHandoffAppend(b *testing.B) {
+	run := func(name string, burst uint64) {
+		b.Run(name, func(b *testing.B) {
+			few, many := handoffToTails(b, 1, burst), handoffToTails(b, 1000, burst)
+			var atFew, atMany time.Duration
+			b.ReportAllocs()
+			for b.Loop() {
+				runtime.Gosched() // the last reader has yet to park
+				sent, _ := few.round()
+				atFew += sent
+				runtime.Gosched()
+				sent, _ = many.round()
+				atMany += sent
+			}
+			appends := float64(b.N) * float64(burst)
+			b.ReportMetric(float64(atFew)/appends, "ns/append@1")
+			b.ReportMetric(float64(atMany)/appends, "ns/append@1000")
+			b.ReportMetric(float64(atMany)/float64(atFew), "x-cost@1000")
+		})
+	}
+	run("parked", 1)
+	run("burst", 512)
+
+	// Allocations are counted for the whole process, so only here are they
+	// Append's alone.
+	b.Run("alone", func(b *testing.B) {
+		f := handoffToTails(b, 0, 1024)
+		b.ReportAllocs()
+		for b.Loop() {
+			f.send()
+		}
+	})
+}
+
+// BenchmarkHandoffFanOut delivers to 64 readers, through a Handoff and through
+// a buffered channel each, in turn. An op is one burst on each side.
+func BenchmarkHandoffFanOut(b *testing.B) {
+	const readers, burst = 64, 512
+	tails, channels := handoffToTails(b, readers, burst), handoffToChannels(b, readers, burst)
+	var byTails, byChannels time.Duration
+	for b.Loop() {
+		_, delivered := tails.round()
+		byTails += delivered
+		_, delivered = channels.round()
+		byChannels += delivered
+	}
+	entries := float64(b.N) * burst
+	b.ReportMetric(float64(byTails)/entries, "ns/entry-tails")
+	b.ReportMetric(float64(byChannels)/entries, "ns/entry-channels")
+	b.ReportMetric(float64(byChannels)/float64(byTails), "x-faster")
+}

@@ -1,0 +1,255 @@
+package swarm_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
+)
+
+func TestTailPositions(t *testing.T) {
+	for name, c := range map[string]struct {
+		trimmed, after uint64
+		from           int // the first entry seen
+		is             error
+		says           string
+	}{
+		"the whole log":             {after: 0, from: 1},
+		"the middle":                {after: 3, from: 4},
+		"the head":                  {after: 5, from: 6},
+		"Latest":                    {after: swarm.Latest, from: 6},
+		"Oldest":                    {after: swarm.Oldest, from: 1},
+		"Oldest, trimmed":           {trimmed: 2, after: swarm.Oldest, from: 3},
+		"Oldest, trimmed to empty":  {trimmed: 5, after: swarm.Oldest, from: 6},
+		"just before the oldest":    {trimmed: 2, after: 2, from: 3},
+		"the head of an empty log":  {trimmed: 5, after: 5, from: 6},
+		"0, trimmed":                {trimmed: 2, after: 0, is: swarm.ErrTrimmed, says: "holds 3 to 5"},
+		"the next entry trimmed":    {trimmed: 2, after: 1, is: swarm.ErrTrimmed, says: "holds 3 to 5"},
+		"trimmed to empty":          {trimmed: 5, after: 4, is: swarm.ErrTrimmed, says: "is empty, with its head at 5"},
+		"past the head":             {trimmed: 2, after: 6, is: swarm.ErrPastHead, says: "holds 3 to 5"},
+		"far past an empty log end": {trimmed: 5, after: swarm.Oldest - 1, is: swarm.ErrPastHead, says: "is empty"},
+	} {
+		// What this node has in memory must make no difference.
+		for _, writer := range []string{"this node", "another node"} {
+			t.Run(name+" by "+writer, func(t *testing.T) {
+				handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+					r.tail(0)
+					if writer == "this node" {
+						r.add(1, 2, 3, 4, 5)
+					} else {
+						r.addElsewhere(1, 2, 3, 4, 5)
+					}
+					r.store.trim(c.trimmed)
+					reader := r.tail(c.after)
+					r.add(6)
+					if c.is == nil {
+						assert.Equal(t, handoffSeries(c.from, 6), reader.seen())
+						assert.Empty(t, reader.errors())
+						return
+					}
+					err := reader.end(t)
+					assert.Equal(t, &swarm.PositionError{After: c.after, First: c.trimmed + 1, Last: 5}, err)
+					require.ErrorIs(t, err, c.is)
+					require.ErrorContains(t, err, c.says)
+					assert.Empty(t, reader.seen())
+				})
+			})
+		}
+	}
+}
+
+func TestTailCatchesUpInPages(t *testing.T) {
+	handoffTest(t, swarm.HandoffOptions{Capacity: 100}, func(t *testing.T, r *handoffRig) {
+		r.addElsewhere(handoffSeries(1, 450)...)
+		assert.Equal(t, handoffSeries(1, 450), r.tail(0).seen())
+		assert.Equal(t, swarm.HandoffStats{FromStore: 450, OpenReads: 6, Tails: 1}, r.Stats())
+	})
+}
+
+func TestTailEndsWhenTrimmingOvertakesIt(t *testing.T) {
+	for _, after := range []uint64{0, swarm.Oldest} {
+		handoffTest(t, swarm.HandoffOptions{Capacity: 2}, func(t *testing.T, r *handoffRig) {
+			reader := r.tail(after)
+			resume := reader.pause()
+			r.add(1)
+			r.add(2, 3, 4, 5)
+			r.store.trim(2)
+			resume()
+			assert.Equal(t, []int{1}, reader.seen())
+			assert.Equal(t, &swarm.PositionError{After: 1, First: 3, Last: 5}, reader.end(t))
+		})
+	}
+}
+
+func TestTailEndsWhenAGapWasTrimmed(t *testing.T) {
+	for _, trimmed := range []uint64{1, 2, 3} {
+		handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+			reader, oldest := r.tail(0), r.tail(swarm.Oldest)
+			finish := r.begin(1, 2)
+			r.add(3)
+			r.store.trim(trimmed)
+			finish(errHandoffStore)
+			r.add(4)
+			assert.Equal(t, &swarm.PositionError{After: 0, First: trimmed + 1, Last: 3}, reader.end(t))
+			assert.Equal(t, handoffSeries(int(trimmed)+1, 4), oldest.seen())
+		})
+	}
+}
+
+func TestTailFromOldestOutrunsTrimming(t *testing.T) {
+	handoffTest(t, handoffDefaults, func(t *testing.T, r *handoffRig) {
+		r.add(1, 2, 3)
+		calls := 0
+		r.store.before(func(context.Context, string) error {
+			switch calls++; calls {
+			case 2: // all is gone after the head was read
+				r.store.trim(3)
+			case 3:
+				r.addElsewhere(4, 5)
+			case 5: // and the start moves again after it was found
+				r.store.trim(4)
+			}
+			return nil
+		})
+		reader := r.tail(swarm.Oldest)
+		assert.Equal(t, []int{5}, reader.seen())
+		assert.Empty(t, reader.errors())
+	})
+}
+
+func TestTailPinsLatestAtTheCall(t *testing.T) {
+	handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+		r.addElsewhere(1)
+		entries := r.Tail(t.Context(), swarm.Latest)
+		r.add(2)
+		for range 2 {
+			for e, err := range entries {
+				require.NoError(t, err)
+				assert.Equal(t, swarm.Entry[int]{Seq: 2, Value: 2}, e)
+				break
+			}
+		}
+		assert.Equal(t, swarm.HandoffStats{FromMemory: 2, OpenReads: 1}, r.Stats())
+	})
+}
+
+func TestTailRetriesAFailedPin(t *testing.T) {
+	handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+		r.add(1)
+		r.store.failWith(errHandoffStore)
+		reader := r.tail(swarm.Latest)
+		r.store.before(nil)
+		r.pass(100 * time.Millisecond)
+		r.add(2)
+		require.Len(t, reader.errors(), 1)
+		require.ErrorIs(t, reader.errors()[0], errHandoffStore)
+		assert.Equal(t, []int{2}, reader.seen())
+	})
+}
+
+func TestTailYieldsItsContextsErrorOnce(t *testing.T) {
+	hang := func(ctx context.Context, _ string) error { <-ctx.Done(); return errHandoffStore }
+	for name, prepare := range map[string]func(*handoffRig){
+		"parked":         func(*handoffRig) {},
+		"in the store":   func(r *handoffRig) { r.store.before(hang) },
+		"in its backoff": func(r *handoffRig) { r.store.failWith(errHandoffStore) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			handoffTest(t, handoffDefaults, func(t *testing.T, r *handoffRig) {
+				prepare(r)
+				reader := r.tail(0)
+				reader.errs = nil
+				reader.stop()
+				assert.Equal(t, context.Canceled, reader.end(t))
+				assert.Zero(t, r.Stats().Tails)
+			})
+		})
+	}
+	for _, after := range []uint64{0, swarm.Latest} {
+		handoffTest(t, handoffDefaults, func(t *testing.T, r *handoffRig) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			entries := r.Tail(ctx, after)
+			r.add(1, 2, 3)
+			var errs []error
+			for _, err := range entries {
+				errs = append(errs, err)
+				cancel()
+			}
+			for _, err := range r.Tail(ctx, after) {
+				errs = append(errs, err)
+			}
+			assert.Equal(t, []error{nil, context.Canceled, context.Canceled}, errs, "in a batch, and from the start")
+		})
+	}
+}
+
+func TestTailSurvivesAStoreThatHangsOrPanics(t *testing.T) {
+	for want, hook := range map[string]func(context.Context, string) error{
+		"no answer in 30s": func(ctx context.Context, _ string) error { <-ctx.Done(); return ctx.Err() },
+		"driver bug":       func(context.Context, string) error { panic("driver bug") },
+	} {
+		handoffTest(t, handoffDefaults, func(t *testing.T, r *handoffRig) {
+			r.add(1)
+			r.store.before(hook)
+			reader := r.tail(0)
+			r.store.before(nil)
+			r.pass(time.Minute)
+			require.Len(t, reader.errors(), 1)
+			require.ErrorContains(t, reader.errors()[0], want)
+			require.NotErrorIs(t, reader.errors()[0], context.Canceled)
+			assert.Equal(t, []int{1}, reader.seen())
+		})
+	}
+}
+
+// tailPages is a store that gives fixed answers, right or not.
+type tailPages struct {
+	swarm.Store[int]
+	seqs []uint64
+}
+
+func (tailPages) Head(context.Context) (uint64, error) { return 9, nil }
+
+func (s tailPages) Read(_ context.Context, after uint64, limit int) (page []swarm.Entry[int], _ error) {
+	for _, seq := range s.seqs {
+		if seq > after && len(page) < limit {
+			page = append(page, swarm.Entry[int]{Seq: seq})
+		}
+	}
+	return page, nil
+}
+
+func TestTailBlamesAStoreThatBreaksItsContract(t *testing.T) {
+	for want, seqs := range map[string][]uint64{
+		"returned entry 4 after 2": {1, 2, 4},
+		"returned entry 2 after 3": {1, 3, 2},
+		"lacks entry 2":            {1, 3, 4},
+	} {
+		h, err := swarm.NewHandoff(tailPages{seqs: seqs}, handoffDefaults)
+		require.NoError(t, err)
+		for _, err = range h.Tail(t.Context(), 1) {
+			break
+		}
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestTailReaderMayAppendAndPanic(t *testing.T) {
+	handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+		r.add(1)
+		assert.PanicsWithValue(t, 3, func() {
+			for e := range r.Tail(t.Context(), 0) {
+				if e.Value == 3 {
+					panic(e.Value)
+				}
+				r.add(e.Value + 1)
+			}
+		})
+		assert.Zero(t, r.Stats().Tails) // and synctest fails on a goroutine left behind
+	})
+}

@@ -78,13 +78,16 @@ type feedJob[T any] struct {
 }
 
 // join adds a tail to the feed. If there is none, it starts one for the entries
-// past from, and those before it that the ring has.
+// past from, and those before it that the ring has. It returns nil if the store
+// has lost commits since from was its head.
 func (h *Handoff[T]) join(from uint64) *feed[T] {
 	now := h.opts.Clock.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if from > h.known {
+		return nil
+	}
 	if h.feed == nil {
-		from = min(from, h.known)
 		for h.ring.get(from) != nil {
 			from--
 		}

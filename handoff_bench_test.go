@@ -56,6 +56,15 @@ func (f *handoffFanOut) round() (sent, delivered time.Duration) {
 	return sent, time.Since(start)
 }
 
+// sendTime times the writer in the second of two rounds, so that neither side
+// of a comparison starts on caches and threads as the other left them.
+func (f *handoffFanOut) sendTime() time.Duration {
+	f.round()
+	runtime.Gosched() // the last reader has yet to park
+	sent, _ := f.round()
+	return sent
+}
+
 func handoffToTails(b *testing.B, readers int, burst uint64) *handoffFanOut {
 	h, err := swarm.NewHandoff(&handoffCounter{}, swarm.HandoffOptions{})
 	require.NoError(b, err)
@@ -104,20 +113,15 @@ func handoffToChannels(b *testing.B, readers int, burst uint64) *handoffFanOut {
 
 // BenchmarkHandoffAppend times Append alone, at 1 and at 1,000 tails in turn.
 // In "parked" every append finds the tails asleep and has to wake them; in
-// "burst" they read while the writer goes on. An op is one burst on each side.
+// "burst" they read while the writer goes on.
 func BenchmarkHandoffAppend(b *testing.B) {
 	run := func(name string, burst uint64) {
 		b.Run(name, func(b *testing.B) {
 			few, many := handoffToTails(b, 1, burst), handoffToTails(b, 1000, burst)
 			var atFew, atMany time.Duration
-			b.ReportAllocs()
 			for b.Loop() {
-				runtime.Gosched() // the last reader has yet to park
-				sent, _ := few.round()
-				atFew += sent
-				runtime.Gosched()
-				sent, _ = many.round()
-				atMany += sent
+				atFew += few.sendTime()
+				atMany += many.sendTime()
 			}
 			appends := float64(b.N) * float64(burst)
 			b.ReportMetric(float64(atFew)/appends, "ns/append@1")

@@ -2,6 +2,7 @@ package swarm_test
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"sync"
 	"testing"
@@ -228,6 +229,13 @@ func (r *tailReader) end(t *testing.T) error {
 	require.True(t, r.ended, "the tail goes on")
 	require.Len(t, r.errs, 1)
 	return r.errs[0]
+}
+
+func tailFirst(entries iter.Seq2[swarm.Entry[int], error]) (swarm.Entry[int], error) {
+	next, stop := iter.Pull2(entries)
+	defer stop()
+	e, err, _ := next()
+	return e, err
 }
 
 // handoffSeries returns first, first+1, ... last.

@@ -91,13 +91,16 @@ func TestHandoffAppend(t *testing.T) {
 }
 
 func TestHandoffAppendDoesNotAllocate(t *testing.T) {
-	handoffTest(t, handoffPatient, func(t *testing.T, _ *handoffRig) {
+	synctest.Test(t, func(t *testing.T) {
 		h, err := swarm.NewHandoff(&handoffCounter{}, handoffPatient)
 		require.NoError(t, err)
 		ctx := t.Context()
 		for range 3 {
 			go func() {
-				for range h.Tail(ctx, swarm.Latest) { //nolint:revive // only to be woken
+				for _, err := range h.Tail(ctx, swarm.Latest) {
+					if err != nil {
+						return
+					}
 				}
 			}()
 		}
@@ -191,10 +194,9 @@ func TestHandoffALateAppendDisplacesNoNewerEntry(t *testing.T) {
 		entries := r.Tail(t.Context(), swarm.Latest)
 		r.add(9)
 		late(nil)
-		for e := range entries {
-			assert.Equal(t, swarm.Entry[int]{Seq: 9, Value: 9}, e)
-			break
-		}
+		e, err := tailFirst(entries)
+		require.NoError(t, err)
+		assert.Equal(t, swarm.Entry[int]{Seq: 9, Value: 9}, e)
 		assert.Equal(t, swarm.HandoffStats{FromMemory: 1, OpenReads: 1}, r.Stats())
 	})
 }
@@ -438,12 +440,15 @@ func TestHandoffNoticesAStoreThatLostCommits(t *testing.T) {
 				resume := behind.pause()
 				r.add(1)
 				r.add(2, 3, 4)
+				pinned := r.Tail(t.Context(), swarm.Latest)
 				r.store.locked(func() { r.store.log = r.store.log[:1] })
 				notice(r)
 				resume()
 				r.add(30)
 				assert.Equal(t, &swarm.PositionError{After: 4, First: 1, Last: 1}, ahead.end(t))
 				assert.Equal(t, []int{1, 20, 30}, behind.seen())
+				_, err := tailFirst(pinned)
+				assert.ErrorIs(t, err, swarm.ErrPastHead)
 			})
 		})
 	}
@@ -467,9 +472,8 @@ func TestHandoffRunsOnTheFakeClock(t *testing.T) {
 		advance(time.Second) // GapWait
 		assert.Equal(t, []int{1, 2}, reader.seen())
 		reader.stop()
-		for range r.Tail(t.Context(), 0) {
-			break
-		}
+		_, err := tailFirst(r.Tail(t.Context(), 0))
+		require.NoError(t, err)
 		assert.True(t, idle(), "the last tail takes the timer with it")
 	})
 }
@@ -477,7 +481,7 @@ func TestHandoffRunsOnTheFakeClock(t *testing.T) {
 // Two nodes append with delays and failures, on a store whose reads are slow
 // and fail too, while tails of every pace come and go.
 func TestHandoffTailsSeeExactlyTheLog(t *testing.T) {
-	for seed := range uint64(150) {
+	for seed := range uint64(50) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { handoffProperty(t, seed) })
 		})

@@ -66,7 +66,10 @@ func (t *tail[T]) step() error {
 	case !t.opened:
 		return t.bounded(t.open)
 	case t.feed == nil:
-		t.feed = t.h.join(t.openHead)
+		if t.feed = t.h.join(t.openHead); t.feed == nil {
+			t.opened, t.page = false, nil
+			return nil
+		}
 		t.unwatch = context.AfterFunc(t.ctx, t.feed.wake)
 		return nil
 	case len(t.page) > 0:
@@ -127,14 +130,25 @@ func (t *tail[T]) backOff() {
 }
 
 func (t *tail[T]) deliver(batch []Entry[T], count *atomic.Uint64) {
-	ctx, yield, n := t.ctx, t.yield, 0
-	for n < len(batch) && !t.stopped && ctx.Err() == nil {
-		t.stopped = !yield(batch[n], nil)
-		n++
-	}
+	n, stopped := yieldEach(t.ctx, batch, t.yield)
+	t.stopped = stopped
 	t.position += uint64(n)
 	t.fromOldest = false
 	count.Add(uint64(n))
+}
+
+// yieldEach is the innermost loop of every tail, kept apart so that it carries
+// few variables across its calls.
+func yieldEach[T any](ctx context.Context, batch []Entry[T], yield func(Entry[T], error) bool) (n int, stopped bool) {
+	for i := range batch {
+		if ctx.Err() != nil {
+			return i, false
+		}
+		if !yield(batch[i], nil) {
+			return i + 1, true
+		}
+	}
+	return len(batch), false
 }
 
 func (t *tail[T]) leave() {

@@ -127,11 +127,9 @@ func TestTailPinsLatestAtTheCall(t *testing.T) {
 		entries := r.Tail(t.Context(), swarm.Latest)
 		r.add(2)
 		for range 2 {
-			for e, err := range entries {
-				require.NoError(t, err)
-				assert.Equal(t, swarm.Entry[int]{Seq: 2, Value: 2}, e)
-				break
-			}
+			e, err := tailFirst(entries)
+			require.NoError(t, err)
+			assert.Equal(t, swarm.Entry[int]{Seq: 2, Value: 2}, e)
 		}
 		assert.Equal(t, swarm.HandoffStats{FromMemory: 2, OpenReads: 1}, r.Stats())
 	})
@@ -149,6 +147,31 @@ func TestTailRetriesAFailedPin(t *testing.T) {
 		require.ErrorIs(t, reader.errors()[0], errHandoffStore)
 		assert.Equal(t, []int{2}, reader.seen())
 	})
+}
+
+// Finding out that a position is bad takes several calls, and any may fail.
+func TestTailTellsAStoreErrorFromABadPosition(t *testing.T) {
+	for after, calls := range map[uint64]int{0: 4, 9: 2} {
+		for failing := 1; failing <= calls; failing++ {
+			handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+				r.add(1, 2)
+				r.store.trim(1)
+				call := 0
+				r.store.before(func(context.Context, string) error {
+					if call++; call == failing {
+						return errHandoffStore
+					}
+					return nil
+				})
+				reader := r.tail(after)
+				r.pass(time.Second)
+				errs := reader.errors()
+				require.Len(t, errs, 2)
+				require.ErrorIs(t, errs[0], errHandoffStore)
+				assert.Equal(t, &swarm.PositionError{After: after, First: 2, Last: 2}, errs[1])
+			})
+		}
+	}
 }
 
 func TestTailYieldsItsContextsErrorOnce(t *testing.T) {
@@ -232,9 +255,7 @@ func TestTailBlamesAStoreThatBreaksItsContract(t *testing.T) {
 	} {
 		h, err := swarm.NewHandoff(tailPages{seqs: seqs}, handoffDefaults)
 		require.NoError(t, err)
-		for _, err = range h.Tail(t.Context(), 1) {
-			break
-		}
+		_, err = tailFirst(h.Tail(t.Context(), 1))
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -243,7 +264,8 @@ func TestTailReaderMayAppendAndPanic(t *testing.T) {
 	handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
 		r.add(1)
 		assert.PanicsWithValue(t, 3, func() {
-			for e := range r.Tail(t.Context(), 0) {
+			for e, err := range r.Tail(t.Context(), 0) {
+				require.NoError(t, err)
 				if e.Value == 3 {
 					panic(e.Value)
 				}

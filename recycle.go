@@ -8,8 +8,8 @@ import (
 const (
 	// recycleRetry is the pause after a recycle whose replacements all failed.
 	recycleRetry = time.Minute
-	// infancy is how soon after ready a first report of memory must come to show
-	// what a child used from its start.
+	// infancy is how long after ready a child may still be loading. What it uses
+	// by then, it uses "from its start".
 	infancy = 10 * time.Second
 )
 
@@ -17,12 +17,12 @@ const (
 type wear struct {
 	dueAt  instant // never, if nothing does
 	memory int64   // the last report
+	loaded int64   // the first report after infancy
 
 	over      bool // is due because of its memory
 	exempt    bool // has been over the limit from its start, which a replacement would be too
 	inherited bool // replaces a child that was over the limit
 	wasUnder  bool // was reported under the limit
-	grew      bool // was reported under the limit after Settle, so any excess is growth
 }
 
 func (w *wear) begin(ch *child) {
@@ -38,23 +38,27 @@ func (c *core) onMemory(ch *child, bytes int64) {
 	if limit == 0 || !ch.serving() || w.over {
 		return
 	}
-	age := time.Duration(c.now - ch.readyAt)
+	infant := c.now < ch.readyAt.add(infancy)
+	if !infant && w.loaded == 0 {
+		w.loaded = bytes
+	}
 	if bytes <= limit {
 		w.wasUnder, w.exempt = true, false
-		w.grew = w.grew || age >= ch.spec.Settle
 		return
 	}
-	// A process is small for an instant after it starts, so one early report under
-	// the limit earns one recycle, to see whether that helps.
-	w.exempt = w.exempt || !w.wasUnder && age < infancy || !w.grew && (w.inherited || p.oversized == ch.spec)
+	// Any process is small for an instant after it starts, so a report under the
+	// limit in infancy earns only one recycle, to see whether that helps.
+	if infant || w.loaded > limit && !w.wasUnder {
+		w.exempt = w.exempt || infant && !w.wasUnder || w.inherited || p.oversized == ch.spec
+	}
 	switch {
-	case !w.exempt:
+	case !w.exempt || !infant && bytes-w.loaded > limit: // an oversized child can still leak
 		w.over, w.dueAt = true, c.now
 		c.touch(ch.slot)
 	case p.oversized != ch.spec:
 		p.oversized = ch.spec
 		c.warn(ch, ownCause(fmt.Errorf(
-			"a child uses %d bytes from its start, above MaxMemory, %d; such children are not recycled", bytes, limit)))
+			"a child uses %d bytes from its start, above MaxMemory, %d; such children are recycled only if they grow by as much again", bytes, limit)))
 	}
 }
 

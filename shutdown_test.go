@@ -1,0 +1,94 @@
+package swarm_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmtest"
+)
+
+// shutDown returns the swarm's error once it has shut down.
+func (r *rig) shutDown() error {
+	r.t.Helper()
+	r.Shutdown()
+	r.Rest()
+	require.False(r.t, r.Tick())
+	return r.Err()
+}
+
+func TestShutdownStopsAllChildrenAtOnce(t *testing.T) {
+	onRig(t, one(web("", 100, slowStop)), func(t *testing.T, r *rig) {
+		require.NoError(t, r.shutDown())
+		assert.Equal(t, 2*time.Second, r.elapsed())
+		assert.Len(t, r.events(swarm.KindStopped), 100)
+	})
+}
+
+func TestShutdownWhileStartingOrInBackoffStartsNothingMore(t *testing.T) {
+	script := swarmtest.NewScript().Slot(0, hanging).Slot(1, broken).Slot(2, swarmtest.Behavior{StopAfter: 9 * time.Second})
+	onRig(t, one(web("", 3, script)), func(t *testing.T, r *rig) {
+		r.mark()
+		require.NoError(t, r.shutDown())
+		assert.Equal(t, []string{
+			"0s shutting_down", "0s stopping web/0", "0s stopping web/2", "0s stopped web/0", "9s stopped web/2", "9s shut_down",
+		}, r.story())
+		assert.Equal(t, "done done done", r.slots("web"))
+	})
+}
+
+func TestShutdownEndsEveryOp(t *testing.T) {
+	old, next := swarmtest.NewScript(), swarmtest.NewScript(hanging)
+	onRig(t, one(web("v1", 2, old)), func(t *testing.T, r *rig) {
+		ops := []*swarm.Op{r.Restart("web"), r.Update(web("v2", 0, next)), r.Scale("web", 4)}
+		r.Advance(time.Second)
+		require.NoError(t, r.shutDown())
+		for _, op := range ops {
+			assert.ErrorIs(t, op.Err(), swarm.ErrShutdown)
+		}
+		assert.Empty(t, append(old.Live(), next.Live()...))
+	})
+}
+
+func TestChildThatIgnoresTheStopIsKilled(t *testing.T) {
+	onRig(t, one(web("", 1, stubborn)), func(t *testing.T, r *rig) {
+		require.NoError(t, r.shutDown())
+		assert.Equal(t, []string{"30s killed web/0", "30s stopped web/0"}, r.story(swarm.KindKilled, swarm.KindStopped))
+		assert.Equal(t, "StopTimeout passed", r.events(swarm.KindKilled)[0].Reason)
+	})
+}
+
+func TestKillCutsShortAShutdownAndItsOrder(t *testing.T) {
+	onRig(t, []swarm.Pool{needing("db", stubborn), needing("app", stubborn, "db")}, func(t *testing.T, r *rig) {
+		r.Shutdown()
+		r.Shutdown()
+		r.Advance(time.Second)
+		r.Kill()
+		r.Advance(0)
+		assert.False(t, r.Tick())
+		assert.Equal(t, []string{"1s killed app/0"}, r.story(swarm.KindKilled)[:1])
+		assert.Len(t, r.events(swarm.KindKilled), 2)
+	})
+}
+
+func TestGoroutineThatIgnoresItsContextIsAbandonedAndNamed(t *testing.T) {
+	onRig(t, nil, func(t *testing.T, r *rig) {
+		release := make(chan struct{})
+		defer close(release)
+		require.NoError(t, r.Wait(r.Update(web("v1", 1, swarm.Func(func(context.Context) error { <-release; return nil })))))
+		r.mark()
+		require.NoError(t, r.Wait(r.Update(web("v2", 1, healthy))))
+		assert.Equal(t, []string{"31s killed web/0 v1", "36s abandoned web/0 v1"}, r.story(swarm.KindKilled, swarm.KindAbandoned))
+
+		require.NoError(t, r.Wait(r.Restart("web")))
+		assert.Equal(t, 2, r.pool("web").Slots[0].Index, "the abandoned child still has index 0")
+
+		err := r.shutDown()
+		assert.ErrorIs(t, err, swarm.ErrAbandoned)
+		assert.ErrorContains(t, err, `pool "web": slot 0`)
+	})
+}

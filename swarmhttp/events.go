@@ -1,0 +1,113 @@
+package swarmhttp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/swarm/swarm"
+)
+
+const (
+	keepAlive    = 15 * time.Second // under the idle limit of common proxies
+	stallTimeout = 30 * time.Second
+	// grace is how long the last events of a swarm that is shutting down may take.
+	grace = time.Second
+	// framesAhead lets a burst of events share a flush.
+	framesAhead = 64
+)
+
+func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) {
+	from, err := parseStart(r)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	shutdown := h.servers.shutdown(r)
+	after, err := from.resolve(r.Context(), h.swarm)
+	if _, gone := errors.AsType[*swarm.PositionError](err); gone {
+		http.Error(w, err.Error(), http.StatusGone)
+		return
+	} else if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	frames := make(chan string, framesAhead)
+	reader.Go(func() { h.follow(ctx, after, frames) })
+
+	// An id alone sets the position of a client that is cut off before any event.
+	opening := fmt.Sprintf("id: %d\n\n", after)
+	if h.swarm.Status().Stopping {
+		select {
+		case frame := <-frames:
+			if frame == endFrame {
+				w.WriteHeader(http.StatusNoContent) // tells an EventSource not to come back
+				return
+			}
+			opening += frame
+		case <-time.After(grace):
+		}
+	}
+
+	out := stream{w, http.NewResponseController(w)}
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("X-Accel-Buffering", "no") // for nginx
+	if r.Method == http.MethodHead {
+		return
+	}
+	if err := out.send("", true); errors.Is(err, http.ErrNotSupported) {
+		http.Error(w, "swarm: cannot stream events: a middleware's ResponseWriter has neither Flush nor Unwrap",
+			http.StatusInternalServerError)
+	} else if out.send(opening, true) == nil {
+		out.relay(frames, shutdown)
+	}
+}
+
+const endFrame = "event: end\ndata: {}\n\n"
+
+// follow turns the journal into frames, and closes the channel after the last.
+func (h *handler) follow(ctx context.Context, after uint64, frames chan<- string) {
+	defer close(frames)
+	put := func(frame string) {
+		select {
+		case frames <- frame:
+		case <-ctx.Done():
+		}
+	}
+	var failure error
+	for e, err := range h.swarm.Events(ctx, after) {
+		if ctx.Err() != nil {
+			return
+		}
+		failure = err
+		put(frameOf(e, err))
+	}
+	if failure == nil {
+		put(endFrame)
+	}
+}
+
+// frameOf relies on JSON to keep the data on one line, whatever text it holds.
+func frameOf(e swarm.Entry[swarm.Event], err error) string {
+	var data []byte
+	if err == nil {
+		if data, err = json.Marshal(e.Value); err == nil {
+			return fmt.Sprintf("id: %d\ndata: %s\n\n", e.Seq, data)
+		}
+	}
+	name := "warning"
+	if _, gone := errors.AsType[*swarm.PositionError](err); gone {
+		name = "gone"
+	}
+	data, _ = json.Marshal(err.Error()) // a string always marshals
+	return fmt.Sprintf("event: %s\ndata: {\"error\":%s}\n\n", name, data)
+}

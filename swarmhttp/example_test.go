@@ -1,0 +1,49 @@
+package swarmhttp_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmhttp"
+)
+
+func ExampleHandler() {
+	s, err := swarm.New(swarm.Options{}, swarm.Pool{
+		Name:   "mail",
+		Runner: swarm.Func(func(ctx context.Context) error { <-ctx.Done(); return nil }),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/swarm/", swarmhttp.Handler(s))
+	probe := func() {
+		w := httptest.NewRecorder()
+		mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/swarm/readyz", nil))
+		fmt.Print(w.Code, " ", w.Body)
+	}
+
+	probe()
+	ctx := context.Background()
+	done := make(chan error)
+	go func() { done <- s.Run(ctx) }()
+	if err := s.WaitReady(ctx); err != nil {
+		log.Fatal(err)
+	}
+	probe()
+	s.Shutdown()
+	if err := <-done; err != nil {
+		log.Fatal(err)
+	}
+	probe()
+	// Output:
+	// 503 not ready
+	// pool "mail": 0 of 1 slots ready; slot 0 is waiting
+	// 200 ready
+	// 503 not ready
+	// the swarm is shutting down
+}

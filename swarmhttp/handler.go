@@ -1,0 +1,75 @@
+// Package swarmhttp shows a swarm over HTTP: its status, its readiness, a stream
+// of its events, and a page for people. It changes nothing in the swarm.
+//
+// The handler asks for no credentials, and shows pool names, pids, errors and
+// the stacks of panics. Serve it on loopback, or behind the host's own checks.
+package swarmhttp
+
+import (
+	"encoding/json"
+	"net/http"
+	"path"
+	"strings"
+
+	"github.com/swarm/swarm"
+)
+
+// Handler answers GET and HEAD for these paths, under any prefix and with or
+// without [http.StripPrefix]:
+//
+//	/        a page that follows the swarm live
+//	/status  the swarm's Status as JSON
+//	/readyz  200 while each pool can serve, or else 503; ?pool=NAME picks pools
+//	/events  the journal as server-sent events, from Last-Event-ID, ?after= or ?last=
+//
+// A stream of events outlasts the server's WriteTimeout. It ends when the swarm
+// has shut down, or a second after [http.Server.Shutdown] is called.
+func Handler(s *swarm.Swarm) http.Handler {
+	return &handler{swarm: s}
+}
+
+type handler struct {
+	swarm   *swarm.Swarm
+	servers servers
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "swarm: only GET and HEAD are allowed", http.StatusMethodNotAllowed)
+		return
+	}
+	h.route(r)(w, r)
+}
+
+// route goes by the last element of the path, since the prefix is unknown.
+func (h *handler) route(r *http.Request) http.HandlerFunc {
+	p := r.URL.Path
+	folder := p == "" || strings.HasSuffix(p, "/")
+	mountPoint := strings.HasSuffix(r.Pattern, p)
+	switch name := path.Base(p); {
+	case folder && mountPoint: // even if that is /status/
+		return servePage
+	case name == "status":
+		return h.serveStatus
+	case name == "readyz":
+		return h.serveReadiness
+	case name == "events":
+		return h.serveEvents
+	// Any other name may be the prefix itself. A browser gets the benefit of
+	// the doubt, but a health check with a mistyped path must not get a 200.
+	case folder || mountPoint || strings.Contains(r.Header.Get("Accept"), "text/html"):
+		return servePage
+	default:
+		return func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "swarm: the paths are /, /status, /readyz and /events", http.StatusNotFound)
+		}
+	}
+}
+
+func (h *handler) serveStatus(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(h.swarm.Status()) // fails only when the client has gone
+}

@@ -1,0 +1,91 @@
+package swarmhttp
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/swarm/swarm"
+)
+
+func (h *handler) serveReadiness(w http.ResponseWriter, r *http.Request) {
+	query, err := parseQuery(r, "pool")
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	ready, reasons := readiness(h.swarm.Status(), query["pool"])
+	code, verdict := http.StatusOK, "ready"
+	if !ready {
+		code, verdict = http.StatusServiceUnavailable, "not ready"
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(code)
+	fmt.Fprintln(w, verdict)
+	for _, reason := range reasons {
+		// An error's own line breaks must not pass for lines of the answer.
+		fmt.Fprintln(w, strings.Join(strings.Fields(reason), " "))
+	}
+}
+
+// readiness judges the named pools, or all that are not being removed.
+func readiness(status swarm.Status, names []string) (ready bool, reasons []string) {
+	if status.Stopping {
+		return false, []string{"the swarm is shutting down"}
+	}
+	ready = true
+	refuse := func(pool, why string) {
+		ready, reasons = false, append(reasons, fmt.Sprintf("pool %q: %s", pool, why))
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(status.Pools, func(p swarm.PoolStatus) bool { return p.Name == name }) {
+			refuse(name, "unknown pool")
+		}
+	}
+	for _, p := range status.Pools {
+		switch named := slices.Contains(names, p.Name); {
+		case !named && (len(names) > 0 || p.Removing):
+		case p.Removing:
+			refuse(p.Name, "it is being removed")
+		case p.Ready:
+		case serving(p):
+			reasons = append(reasons, fmt.Sprintf("pool %q is degraded: %s", p.Name, p.Reason))
+		default:
+			refuse(p.Name, p.Reason)
+		}
+	}
+	return ready, reasons
+}
+
+// serving reports whether a pool that is not wholly ready has a child that can
+// take work. A task's child is Ready too while it runs, so the states cannot
+// tell; the count that opens the Reason leaves such children out.
+func serving(p swarm.PoolStatus) bool {
+	var n int
+	if _, err := fmt.Sscanf(p.Reason, "%d of ", &n); err != nil {
+		return false
+	}
+	for _, s := range p.Slots {
+		if s.State == swarm.Done && s.Slot < p.Size {
+			n--
+		}
+	}
+	return n > 0
+}
+
+// parseQuery refuses what [url.URL.Query] would drop, and a known parameter in
+// another letter case: either would answer another question than was asked.
+func parseQuery(r *http.Request, known ...string) (url.Values, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, fmt.Errorf("swarm: reading the query: %w", err)
+	}
+	for key := range query {
+		if lower := strings.ToLower(key); lower != key && slices.Contains(known, lower) {
+			return nil, fmt.Errorf("swarm: write the parameter %q as %q", key, lower)
+		}
+	}
+	return query, nil
+}

@@ -1,0 +1,161 @@
+//go:build unix
+
+package proc_test
+
+import (
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/proc"
+	"github.com/swarm/swarm/swarmtest"
+)
+
+func init() {
+	roles["beater"] = func() {
+		notify("READY=1")
+		for {
+			notify("WATCHDOG=1")
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+}
+
+func notify(message string) { send(os.Getenv("NOTIFY_SOCKET"), message) }
+
+func send(socket string, messages ...string) {
+	conn := must(net.Dial("unixgram", socket))
+	defer conn.Close()
+	for _, message := range messages {
+		must(conn.Write([]byte(message)))
+	}
+}
+
+// startSilent starts a child for which the test does the notifying.
+func startSilent(t *testing.T, o swarm.Options, pool swarm.Pool, ready proc.Readiness) (h *host, socket, watchdog string) {
+	cmd, out := printing(sh(`echo "$NOTIFY_SOCKET|$WATCHDOG_USEC"; exec sleep 600`))
+	cmd.Ready = ready
+	pool.Runner = cmd
+	h = startWith(t, o, pool)
+	out.await(t, "\n")
+	socket, watchdog, _ = strings.Cut(strings.TrimSpace(out.String()), "|")
+	return h, socket, watchdog
+}
+
+// tell sends a message, and returns when the swarm has heard it.
+func (h *host) tell(socket, message string) {
+	mark := time.Now().String()
+	send(socket, message, "STATUS="+mark)
+	eventually(h.t, "the message is heard", func() bool { return h.slot().Note == mark })
+}
+
+func onFakeClock() (swarm.Options, *swarmtest.Clock) {
+	o, clock := quiet, swarmtest.NewClock()
+	o.Clock = clock
+	return o, clock
+}
+
+func TestNotify(t *testing.T) {
+	onBothBackEnds(t, func(t *testing.T) {
+		h, socket, watchdog := startSilent(t, quiet, swarm.Pool{}, proc.Notify())
+		assert.Empty(t, watchdog)
+		assert.Equal(t, os.FileMode(0o700), must(os.Stat(filepath.Dir(socket))).Mode().Perm())
+
+		for _, message := range []string{"", "READY=0", "XREADY=1", "READY=1\n" + strings.Repeat("x", 4096)} {
+			h.tell(socket, message)
+		}
+		assert.Equal(t, swarm.Starting, h.slot().State)
+		assert.Contains(t, h.first(swarm.KindWarning).Error, "longer than 4096 bytes")
+
+		h.tell(socket, "MAINPID=1\nREADY=1\n")
+		h.tell(socket, "READY=1")
+		assert.Equal(t, swarm.Ready, h.slot().State)
+
+		send(socket, "WATCHDOG=trigger")
+		crash := h.end()
+		assert.Equal(t, swarm.KindCrashed, crash.Kind)
+		assert.Contains(t, crash.Error, "WATCHDOG=trigger")
+		assert.NoDirExists(t, filepath.Dir(socket))
+	})
+}
+
+func TestNotifyExtendsTheReadyTimeout(t *testing.T) {
+	o, clock := onFakeClock()
+	h, socket, _ := startSilent(t, o, swarm.Pool{ReadyTimeout: time.Minute}, proc.Notify())
+	h.tell(socket, "EXTEND_TIMEOUT_USEC=3600000000")
+	clock.Advance(59 * time.Minute)
+	h.tell(socket, "")
+	assert.Equal(t, swarm.Starting, h.slot().State)
+
+	send(socket, "STATUS=loading")
+	eventually(t, "the status is heard", func() bool { return h.slot().Note == "loading" })
+	clock.Advance(time.Minute)
+	assert.Regexp(t, "not ready in time.*loading", h.end().Error)
+}
+
+func TestWatchdogGoesWithAnyReadiness(t *testing.T) {
+	onBothBackEnds(t, func(t *testing.T) {
+		o, clock := onFakeClock()
+		h, socket, watchdog := startSilent(t, o, swarm.Pool{HeartbeatTimeout: time.Minute}, nil)
+		assert.Equal(t, "60000000", watchdog)
+		for range 20 {
+			h.tell(socket, "WATCHDOG=1")
+			clock.Advance(5 * time.Second)
+		}
+		assert.Equal(t, swarm.Ready, h.slot().State)
+		eventually(t, "the silence is noticed", func() bool {
+			clock.Advance(5 * time.Second)
+			return h.slot().State != swarm.Ready
+		})
+		assert.Contains(t, h.end().Error, "no heartbeat in time")
+	})
+}
+
+func TestNotifyWorksWhateverTMPDIRIs(t *testing.T) {
+	long := filepath.Join(t.TempDir(), strings.Repeat("x", 120))
+	require.NoError(t, os.Mkdir(long, 0o700))
+	cmd := role("beater")
+	cmd.Ready = proc.Notify()
+	for _, dir := range []string{long, "relative", "/no/such/folder"} {
+		t.Setenv("TMPDIR", dir)
+		startReady(t, swarm.Pool{Runner: cmd})
+	}
+}
+
+// systemd-notify fails after 5 s unless the descriptor of its BARRIER=1 is closed.
+func TestSystemdNotifyReturns(t *testing.T) {
+	needProgram(t, "systemd-notify")
+	onBothBackEnds(t, func(t *testing.T) {
+		hooks := []func(context.Context, *proc.Start) error{nil}
+		if os.Geteuid() == 0 {
+			hooks = append(hooks, asNobody)
+		}
+		for _, hook := range hooks {
+			cmd, out := printing(sh(`systemd-notify --ready --status=fine; echo result $?; exec sleep 600`))
+			cmd.Ready, cmd.Prepare = proc.Notify(), hook
+			h := startReady(t, swarm.Pool{Runner: cmd})
+			assert.Zero(t, out.awaitNumber(t, "result"))
+			assert.Equal(t, "fine", h.slot().Note)
+		}
+	})
+}
+
+func TestNotifyIsClosedToOtherUsers(t *testing.T) {
+	needProgram(t, "systemd-notify")
+	if os.Geteuid() != 0 {
+		t.Skip("only root can be two users")
+	}
+	_, socket, _ := startSilent(t, quiet, swarm.Pool{}, proc.Notify())
+	cmd, out := printing(proc.Command{Path: "systemd-notify", Args: []string{"--ready"}, Env: []string{"LC_ALL=C", "NOTIFY_SOCKET=" + socket}})
+	cmd.Stderr, cmd.Prepare = out, asNobody
+	crashOf(t, swarm.Pool{Runner: cmd})
+	assert.Contains(t, out.String(), "Permission denied")
+}

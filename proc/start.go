@@ -1,0 +1,119 @@
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/swarm/swarm"
+)
+
+// Start is one start of a child, as Command.Prepare sees it. The hook may
+// change any field but Child, and must not use the Start after it returns.
+//
+// Files and writers that the hook puts here stay the host's: the child gets
+// copies of the descriptors. [Start.CloseAfterStart] and [Start.Cleanup] close
+// what was opened for this child alone.
+type Start struct {
+	// Command is this child's own copy, slices included.
+	Command
+	// Child says which child this is. Its Index suits a port or a file name, and
+	// its SetValue carries what the hook made to the pool's Serve hook.
+	Child *swarm.Child
+	// Stdin is the child's standard input. It defaults to the null device.
+	Stdin *os.File
+	// ExtraFiles are inherited after the sockets: the first is descriptor 3 if
+	// there is no socket. A nil entry leaves its descriptor closed.
+	ExtraFiles []*os.File
+	// User, if set, is who the child runs as. The host needs the privilege.
+	User *User
+
+	afterStart []io.Closer
+	cleanups   []func()
+}
+
+// User is the identity of a child.
+type User struct {
+	UID, GID uint32
+	// Groups are the supplementary groups. The host's own are never kept.
+	Groups []uint32
+}
+
+// CloseAfterStart closes c as soon as the child has started or failed to. It
+// suits the child's end of a pipe or of a socket pair.
+func (s *Start) CloseAfterStart(c io.Closer) { s.afterStart = append(s.afterStart, c) }
+
+// Cleanup calls f when the child's group has ended and its output is delivered,
+// or when the start has failed. The last function added is called first.
+func (s *Start) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
+
+// StdinPipe connects the child's standard input to the writer it returns. The
+// host may close it, to send end of file; it is closed when the child ends.
+func (s *Start) StdinPipe() (io.WriteCloser, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	s.Stdin = r
+	s.CloseAfterStart(r)
+	s.Cleanup(func() { w.Close() })
+	return w, nil
+}
+
+// StdoutPipe connects the child's standard output to the reader it returns,
+// which needs no closing. What is unread when the child ends can still be read,
+// and io.EOF follows it. A child whose output nobody reads blocks once the pipe
+// is full. [Line] does not look at this stream.
+func (s *Start) StdoutPipe() (io.Reader, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	s.Stdout = privatePipe{w}
+	s.CloseAfterStart(w)
+	reader := &pipeReader{pipe: r}
+	s.Cleanup(reader.detach)
+	return reader, nil
+}
+
+// privatePipe is an output that belongs to the host's talk with the child.
+type privatePipe struct{ *os.File }
+
+// prepare runs the hook and checks what is about to be started.
+func (s *Start) prepare(ctx context.Context) error {
+	shared := s.Listeners
+	if hook := s.Prepare; hook != nil {
+		s.Args, s.Env = slices.Clone(s.Args), slices.Clone(s.Env)
+		s.Listeners, s.PacketConns = slices.Clone(s.Listeners), slices.Clone(s.PacketConns)
+		s.SocketNames = slices.Clone(s.SocketNames)
+		if err := guard(func() error { return hook(ctx, s) }); err != nil {
+			return fmt.Errorf("prepare: %w", err)
+		}
+		s.Prepare = nil
+	}
+	if err := s.check(); err != nil {
+		return err
+	}
+	if s.Heartbeat != nil && s.Child.HeartbeatTimeout() == 0 {
+		return errors.New("field Heartbeat is set, but the pool has no HeartbeatTimeout")
+	}
+	return s.checkProbesAvoid(shared)
+}
+
+func (s *Start) closeChildEnds() {
+	for _, c := range s.afterStart {
+		c.Close()
+	}
+	s.afterStart = nil
+}
+
+// cleanUp defers each function, so that a panic in one skips no other.
+func (s *Start) cleanUp() {
+	for _, f := range s.cleanups {
+		defer f()
+	}
+	s.closeChildEnds()
+}

@@ -58,22 +58,20 @@ func isHostProtocol(entry string) bool {
 	return false
 }
 
-// shellWouldLose lists the entries that a shell drops or resets.
-func shellWouldLose(env []string) []string {
+// splitForShell sets apart the entries that a shell would drop or reset.
+func splitForShell(env []string) (safe, fragile []string) {
 	notInName := func(r rune) bool {
 		return r != '_' && (r < '0' || r > '9') && (r < 'A' || r > 'Z') && (r < 'a' || r > 'z')
 	}
-	var fragile []string
 	for _, entry := range env {
 		key, _, ok := strings.Cut(entry, "=")
-		if !ok || key == "" {
-			continue
-		}
-		if key[0] <= '9' || strings.ContainsFunc(key, notInName) || slices.Contains(shellOwned, key) {
+		if ok && key != "" && (key[0] <= '9' || strings.ContainsFunc(key, notInName) || slices.Contains(shellOwned, key)) {
 			fragile = append(fragile, entry)
+		} else {
+			safe = append(safe, entry)
 		}
 	}
-	return fragile
+	return safe, fragile
 }
 
 var shellOwned = []string{"IFS", "LINENO", "OPTIND", "PPID", "PS1", "PS2", "PS4", "RANDOM", "SECONDS"}

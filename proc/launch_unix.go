@@ -82,14 +82,18 @@ const (
 func (l *launch) setListenPID() error {
 	// The shell would turn these faults into an exit status.
 	if _, err := exec.LookPath(l.pathFromHost()); err != nil {
-		return l.explain(errors.Unwrap(err))
+		if errno, ok := errors.AsType[syscall.Errno](err); ok {
+			err = errno
+		}
+		return l.explain(err)
 	}
 	program := l.path
 	if !filepath.IsAbs(program) {
 		program = "./" + program // never an option
 	}
 	argv := []string{"sh", "-c", `export LISTEN_PID=$$; exec "$@"`, "sh"}
-	if fragile := shellWouldLose(l.env); len(fragile) > 0 {
+	var fragile []string
+	if l.env, fragile = splitForShell(l.env); len(fragile) > 0 {
 		if strings.Contains(program, "=") {
 			return fmt.Errorf("start %s: a path with = cannot be given both sockets and variables that a shell drops", l.program)
 		}

@@ -140,7 +140,7 @@ func TestStopSignalIsTheHostsChoice(t *testing.T) {
 
 func TestASuspendedGroupStillStops(t *testing.T) {
 	onBothBackEnds(t, func(t *testing.T) {
-		cmd, _ := printing(sh(`trap 'kill $!; wait; exit' TERM; sleep 600 & echo ready` + idle))
+		cmd, _ := printing(sh(`trap 'kill $!; wait; exit' TERM; sh -c 'echo ready; exec sleep 600' &` + idle))
 		h := startReady(t, swarm.Pool{Runner: cmd})
 		pid := h.slot().PID
 		require.NoError(t, syscall.Kill(-pid, syscall.SIGSTOP))

@@ -2,7 +2,7 @@ package swarm_test
 
 import (
 	"context"
-	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -60,7 +60,7 @@ func (f *handoffFanOut) round() (sent, delivered time.Duration) {
 // of a comparison starts on caches and threads as the other left them.
 func (f *handoffFanOut) sendTime() time.Duration {
 	f.round()
-	runtime.Gosched() // the last reader has yet to park
+	time.Sleep(time.Millisecond) // until readers and threads are all asleep
 	sent, _ := f.round()
 	return sent
 }
@@ -118,15 +118,19 @@ func BenchmarkHandoffAppend(b *testing.B) {
 	run := func(name string, burst uint64) {
 		b.Run(name, func(b *testing.B) {
 			few, many := handoffToTails(b, 1, burst), handoffToTails(b, 1000, burst)
-			var atFew, atMany time.Duration
+			var atFew, atMany []time.Duration
 			for b.Loop() {
-				atFew += few.sendTime()
-				atMany += many.sendTime()
+				atFew = append(atFew, few.sendTime())
+				atMany = append(atMany, many.sendTime())
 			}
-			appends := float64(b.N) * float64(burst)
-			b.ReportMetric(float64(atFew)/appends, "ns/append@1")
-			b.ReportMetric(float64(atMany)/appends, "ns/append@1000")
-			b.ReportMetric(float64(atMany)/float64(atFew), "x-cost@1000")
+			// The median leaves out the rounds in which the system took the CPU away.
+			median := func(times []time.Duration) float64 {
+				slices.Sort(times)
+				return float64(times[len(times)/2]) / float64(burst)
+			}
+			b.ReportMetric(median(atFew), "ns/append@1")
+			b.ReportMetric(median(atMany), "ns/append@1000")
+			b.ReportMetric(median(atMany)/median(atFew), "x-cost@1000")
 		})
 	}
 	run("parked", 1)

@@ -164,6 +164,18 @@ func TestHandoffEachGapWaitsForItsOwnAppends(t *testing.T) {
 	})
 }
 
+func TestHandoffAGapOlderThanTheFirstTailWaitsToo(t *testing.T) {
+	handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+		entries := r.Tail(t.Context(), swarm.Latest)
+		finish := r.begin(1)
+		r.add(2)
+		go func() { _, _ = tailFirst(entries) }()
+		synctest.Wait()
+		finish(nil)
+		assert.Equal(t, swarm.HandoffStats{FromMemory: 1, OpenReads: 1}, r.Stats())
+	})
+}
+
 func TestHandoffGapWaitBoundsAHungAppend(t *testing.T) {
 	handoffTest(t, swarm.HandoffOptions{ProbeInterval: time.Hour}, func(t *testing.T, r *handoffRig) {
 		reader := r.tail(0)
@@ -225,6 +237,18 @@ func TestHandoffAStalledTailDelaysNobody(t *testing.T) {
 		resume()
 		assert.Equal(t, handoffSeries(1, 1001), stalled.seen())
 		assert.Equal(t, swarm.HandoffStats{FromMemory: 1102, FromStore: 900, OpenReads: 2, OverflowReads: 9, Tails: 2}, r.Stats())
+	})
+}
+
+func TestHandoffABatchSurvivesWhileItsTailStalls(t *testing.T) {
+	handoffTest(t, swarm.HandoffOptions{Capacity: 8}, func(t *testing.T, r *handoffRig) {
+		reader := r.tail(0)
+		resume := reader.pause()
+		for v := 1; v < 100; v += 4 {
+			r.add(v, v+1, v+2, v+3)
+		}
+		resume()
+		assert.Equal(t, handoffSeries(1, 100), reader.seen())
 	})
 }
 
@@ -424,6 +448,27 @@ func TestHandoffRetriesBackOff(t *testing.T) {
 				r.add(3, 4, 5)
 				r.pass(100 * time.Millisecond)
 				assert.Equal(t, []int64{100}, delays(), "a success ends the streak")
+			})
+		})
+	}
+}
+
+func TestHandoffForgetsAFailedProbeOnceTheStoreAnswers(t *testing.T) {
+	for name, answer := range map[string]func(*handoffRig){
+		"a probe":   func(r *handoffRig) { r.pass(5 * time.Second) },
+		"an append": func(r *handoffRig) { r.add(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			handoffTest(t, handoffDefaults, func(t *testing.T, r *handoffRig) {
+				reader := r.tail(0)
+				r.store.failWith(errHandoffStore)
+				r.pass(time.Minute)
+				r.store.before(nil)
+				answer(r)
+				assert.Empty(t, r.tail(swarm.Latest).errors())
+				r.addElsewhere(2)
+				r.add(3)
+				assert.Equal(t, r.store.log, reader.seen(), "no backoff is left to wait out")
 			})
 		})
 	}

@@ -70,6 +70,14 @@ func TestTailCatchesUpInPages(t *testing.T) {
 	})
 }
 
+func TestTailCatchesUpFromTheRingWhereItCan(t *testing.T) {
+	handoffTest(t, swarm.HandoffOptions{Capacity: 128}, func(t *testing.T, r *handoffRig) {
+		r.add(handoffSeries(1, 200)...)
+		assert.Equal(t, handoffSeries(1, 200), r.tail(0).seen())
+		assert.Equal(t, swarm.HandoffStats{FromMemory: 72, FromStore: 128, OpenReads: 2, Tails: 1}, r.Stats())
+	})
+}
+
 func TestTailEndsWhenTrimmingOvertakesIt(t *testing.T) {
 	for _, after := range []uint64{0, swarm.Oldest} {
 		handoffTest(t, swarm.HandoffOptions{Capacity: 2}, func(t *testing.T, r *handoffRig) {

@@ -79,7 +79,7 @@ type feedJob[T any] struct {
 
 // join adds a tail to the feed. If there is none, it starts one for the entries
 // past from, and those before it that the ring has. It returns nil if the store
-// has lost commits since from was its head.
+// has lost commits since it reached from.
 func (h *Handoff[T]) join(from uint64) *feed[T] {
 	now := h.opts.Clock.Now()
 	h.mu.Lock()

@@ -195,6 +195,13 @@ func (h *Handoff[T]) observe(head, floor uint64, why handoffReason, now time.Tim
 	}
 }
 
+// holds reports whether an entry is in the ring, and within its capacity.
+func (h *Handoff[T]) holds(seq uint64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.ring.get(seq) != nil && h.known-seq < h.ring.capacity
+}
+
 // Stats returns the counts so far. A tail adds its deliveries after each batch.
 func (h *Handoff[T]) Stats() HandoffStats {
 	return HandoffStats{

@@ -50,7 +50,7 @@ type tail[T any] struct {
 	position   uint64 // the last entry delivered; Latest until that is pinned
 	fromOldest bool   // nothing was delivered yet, so trimming loses the reader nothing
 	opened     bool   // the store has vouched for the position
-	openHead   uint64 // the store's head at that time
+	joinAt     uint64 // from here on it expects the feed to serve it
 	page       []Entry[T]
 	why        handoffReason // of its own reads: open, until it first catches up
 	stopped    bool          // by the reader
@@ -66,7 +66,7 @@ func (t *tail[T]) step() error {
 	case !t.opened:
 		return t.bounded(t.open)
 	case t.feed == nil:
-		if t.feed = t.h.join(t.openHead); t.feed == nil {
+		if t.feed = t.h.join(t.joinAt); t.feed == nil {
 			t.opened, t.page = false, nil
 			return nil
 		}
@@ -77,7 +77,7 @@ func (t *tail[T]) step() error {
 		t.page = nil
 		return nil
 	}
-	if t.position >= t.openHead {
+	if t.position >= t.joinAt {
 		t.why = handoffOverflow
 	}
 	switch view := t.feed.await(t.ctx, t.position, t.failures); {
@@ -184,22 +184,26 @@ func (t *tail[T]) open(ctx context.Context) error {
 		t.position = head
 	case t.position > head:
 		err = t.pastHead(ctx, head)
+	case t.position < head && t.h.holds(t.position+1):
+		// The store only has to show that it still keeps the next entry.
+		err = t.fetch(ctx, head, 1)
+		t.page, head = nil, t.position
 	case t.position < head:
-		err = t.fetch(ctx, head)
+		err = t.fetch(ctx, head, t.h.pageSize())
 	}
-	t.opened, t.openHead = err == nil, head
+	t.opened, t.joinAt = err == nil, head
 	return err
 }
 
 // catchUp reads a page for a tail that is behind the feed.
 func (t *tail[T]) catchUp(ctx context.Context) error {
-	return t.fetch(ctx, t.position+1)
+	return t.fetch(ctx, t.position+1, t.h.pageSize())
 }
 
 // fetch reads the page at the position, in a log known to reach past it, to
 // committed or further. So if the next entry is missing, it was trimmed.
-func (t *tail[T]) fetch(ctx context.Context, committed uint64) error {
-	page, err := t.h.read(ctx, t.why, t.position, t.h.pageSize())
+func (t *tail[T]) fetch(ctx context.Context, committed uint64, limit int) error {
+	page, err := t.h.read(ctx, t.why, t.position, limit)
 	if err != nil {
 		return err
 	}

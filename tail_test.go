@@ -78,6 +78,18 @@ func TestTailCatchesUpFromTheRingWhereItCan(t *testing.T) {
 	})
 }
 
+func TestTailResumesFromMemory(t *testing.T) {
+	handoffTest(t, handoffPatient, func(t *testing.T, r *handoffRig) {
+		r.add(1, 2)
+		finish := r.begin(3)
+		r.add(4)
+		reader := r.tail(1)
+		finish(nil)
+		assert.Equal(t, []int{2, 3, 4}, reader.seen())
+		assert.Equal(t, swarm.HandoffStats{FromMemory: 3, OpenReads: 2, Tails: 1}, r.Stats())
+	})
+}
+
 func TestTailEndsWhenTrimmingOvertakesIt(t *testing.T) {
 	for _, after := range []uint64{0, swarm.Oldest} {
 		handoffTest(t, swarm.HandoffOptions{Capacity: 2}, func(t *testing.T, r *handoffRig) {

@@ -42,7 +42,11 @@ func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	frames := make(chan string, framesAhead)
-	reader.Go(func() { h.follow(ctx, after, frames) })
+	position := after
+	if from.last == everything {
+		position = swarm.Oldest // a full journal may have been trimmed since
+	}
+	reader.Go(func() { h.follow(ctx, position, frames) })
 
 	// An id alone sets the position of a client that is cut off before any event.
 	opening := fmt.Sprintf("id: %d\n\n", after)

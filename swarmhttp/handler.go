@@ -48,9 +48,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) route(r *http.Request) http.HandlerFunc {
 	p := r.URL.Path
 	folder := p == "" || strings.HasSuffix(p, "/")
-	mountPoint := strings.HasSuffix(r.Pattern, p)
+	requested, _, _ := strings.Cut(r.RequestURI, "?")
+	mountPoint := p == requested && strings.HasSuffix(r.Pattern, p) // of a ServeMux, with no prefix stripped
+	browser := strings.Contains(r.Header.Get("Accept"), "text/html")
 	switch name := path.Base(p); {
-	case folder && mountPoint: // even if that is /status/
+	case folder && (mountPoint || browser): // even if the prefix is /status/
 		return servePage
 	case name == "status":
 		return h.serveStatus
@@ -60,7 +62,7 @@ func (h *handler) route(r *http.Request) http.HandlerFunc {
 		return h.serveEvents
 	// Any other name may be the prefix itself. A browser gets the benefit of
 	// the doubt, but a health check with a mistyped path must not get a 200.
-	case folder || mountPoint || strings.Contains(r.Header.Get("Accept"), "text/html"):
+	case folder || mountPoint || browser:
 		return servePage
 	default:
 		return func(w http.ResponseWriter, _ *http.Request) {

@@ -12,8 +12,10 @@ import (
 	"github.com/swarm/swarm"
 )
 
-// beyond is a sequence that no journal reaches.
-const beyond = swarm.Oldest - 1
+const (
+	beyond     = swarm.Oldest - 1 // a sequence that no journal reaches
+	everything = beyond           // as a number of entries
+)
 
 // start is where a client asked its stream to begin.
 type start struct {
@@ -42,7 +44,7 @@ func parseStart(r *http.Request) (start, error) {
 	case !query.Has("after") || strings.EqualFold(text, "latest"):
 		return start{after: swarm.Latest}, nil
 	case strings.EqualFold(text, "oldest"):
-		return start{swarm.Latest, beyond}, nil
+		return start{swarm.Latest, everything}, nil
 	default:
 		after, err := parseNumber("after", text, "a sequence, oldest or latest")
 		return start{after: after}, err

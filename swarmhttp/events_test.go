@@ -1,0 +1,282 @@
+package swarmhttp_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmhttp"
+)
+
+// journal keeps 10 events, and fails to be read on request.
+type journal struct {
+	*swarm.MemoryStore[swarm.Event]
+	down atomic.Bool
+}
+
+func newJournal(t *testing.T, entries int) *journal {
+	store, err := swarm.NewMemoryStore[swarm.Event](10)
+	require.NoError(t, err)
+	j := &journal{MemoryStore: store}
+	j.add(t, entries)
+	return j
+}
+
+// add appends as another node would.
+func (j *journal) add(t *testing.T, entries int) {
+	_, err := j.Append(t.Context(), make([]swarm.Event, entries)...)
+	require.NoError(t, err)
+}
+
+func (j *journal) Head(ctx context.Context) (uint64, error) {
+	if j.down.Load() {
+		return 0, errors.New("the database\nis down")
+	}
+	return j.MemoryStore.Head(ctx)
+}
+
+type frames struct {
+	t *testing.T
+	*bufio.Reader
+}
+
+func (s site) follow(query string, header ...string) frames {
+	s.t.Helper()
+	return frames{s.t, bufio.NewReader(s.open(query, header...))}
+}
+
+// next returns the lines of one frame.
+func (f frames) next() (lines []string) {
+	f.t.Helper()
+	for {
+		line, err := f.ReadString('\n')
+		require.NoError(f.t, err)
+		if line == "\n" {
+			return lines
+		}
+		lines = append(lines, strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// rest fails unless the stream ends cleanly.
+func (f frames) rest() string {
+	f.t.Helper()
+	text, err := io.ReadAll(f)
+	require.NoError(f.t, err)
+	return string(text)
+}
+
+func tails(s *swarm.Swarm) int {
+	synctest.Wait()
+	return s.Status().Journal.Handoff.Tails
+}
+
+func TestWhereAStreamStarts(t *testing.T) {
+	for _, c := range []struct {
+		query, lastEventID string
+		after              int
+	}{
+		{"", "", 15}, {"?after=Latest", "", 15}, {"?after=15", "", 15}, {"?last=0", "", 15},
+		{"?after=5", "", 5}, {"?after=oldest", "", 5}, {"?last=1000", "", 5}, {"?last=3", "", 12},
+		{"", "9", 9}, {"?after=0", "9", 9}, {"?last=3", "9", 9},
+	} {
+		t.Run(c.query+" "+c.lastEventID, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				j := newJournal(t, 15)
+				f := serve(t, run(t, j)).follow(c.query, "Last-Event-ID", c.lastEventID)
+				assert.Equal(t, []string{fmt.Sprint("id: ", c.after)}, f.next())
+				synctest.Wait()
+				j.add(t, 2)
+				for seq := c.after + 1; seq <= 17; seq++ {
+					assert.Equal(t, fmt.Sprint("id: ", seq), f.next()[0])
+				}
+			})
+		})
+	}
+}
+
+func TestRefusedPositions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := swarmhttp.Handler(run(t, newJournal(t, 15)))
+		for _, c := range []struct {
+			query, lastEventID string
+			code               int
+			text               string
+		}{
+			{"?after=x", "", 400, `after is "x"`},
+			{"?after=", "", 400, `after is ""`},
+			{"?after=-1", "", 400, `after is "-1"`},
+			{"?after=18446744073709551615", "", 400, "must be a sequence"},
+			{"?last=1.5", "", 400, `last is "1.5"`},
+			{"?after=6&last=1", "", 400, "only one"},
+			{"?After=6", "", 400, `as "after"`},
+			{"?after=6;x", "", 400, "semicolon"},
+			{"", "00ab-7", 400, `Last-Event-ID is "00ab-7"`},
+			{"?after=0", "", 410, "trimmed away: the log holds 6 to 15"},
+			{"", "4", 410, "trimmed away: the log holds 6 to 15"},
+			{"", "16", 410, "past the head: the log holds 6 to 15"},
+		} {
+			w := ask(h, http.MethodGet, "/events"+c.query, "Last-Event-ID", c.lastEventID)
+			assert.Equal(t, c.code, w.Code, c)
+			assert.Contains(t, w.Body.String(), c.text)
+		}
+	})
+}
+
+func TestTextCannotBreakAFrame(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const text = "one\n\nevent: end\rid: 9"
+		s := run(t, nil, swarm.Pool{Name: "web", Runner: firstEnds(errors.New(text))})
+		f := serve(t, s).follow("?last=1")
+		f.next()
+		lines := f.next()
+		require.Len(t, lines, 2)
+		assert.NotContains(t, lines[1], "\r")
+		var e swarm.Event
+		require.NoError(t, json.Unmarshal([]byte(strings.TrimPrefix(lines[1], "data: ")), &e))
+		assert.Equal(t, text, e.Error)
+	})
+}
+
+func TestTrimmedWhileStreaming(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJournal(t, 0)
+		f := serve(t, run(t, j)).follow("")
+		f.next()
+		synctest.Wait()
+		j.add(t, 50)
+		assert.Regexp(t, `^event: gone\ndata: {"error":".*holds 41 to 50"}\n\n$`, f.rest())
+	})
+}
+
+func TestStoreErrors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJournal(t, 1)
+		s := run(t, j)
+		f := serve(t, s).follow("")
+		f.next()
+
+		j.down.Store(true)
+		w := ask(swarmhttp.Handler(s), http.MethodGet, "/events")
+		assert.Equal(t, http.StatusServiceUnavailable, w.Code)
+		assert.Contains(t, w.Body.String(), "is down")
+		warning := f.next()
+		assert.Equal(t, "event: warning", warning[0])
+		assert.Contains(t, warning[1], `the database\nis down`)
+
+		j.add(t, 1)
+		j.down.Store(false)
+		assert.Equal(t, "id: 2", f.next()[0])
+	})
+}
+
+func TestEndOfTheSwarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := run(t, nil, swarm.Pool{Name: "web", Runner: slow})
+		site := serve(t, s)
+		before := site.follow("")
+		s.Shutdown()
+		synctest.Wait()
+		during := site.follow("")
+		const ending = `"kind":"shut_down".*\n\nevent: end\ndata: {}\n\n$`
+		assert.Regexp(t, ending, before.rest())
+		assert.Regexp(t, ending, during.rest())
+
+		whole := site.follow("?after=0").rest()
+		assert.Regexp(t, ending, whole)
+		head := fmt.Sprint(strings.Count(whole, `"kind"`))
+		assert.Equal(t, http.StatusNoContent, ask(site.server.Handler, http.MethodGet, "/events", "Last-Event-ID", head).Code)
+	})
+}
+
+func onBothProtocols(t *testing.T, test func(*testing.T, *http.Protocols)) {
+	var http2 http.Protocols
+	http2.SetUnencryptedHTTP2(true)
+	for name, protocols := range map[string]*http.Protocols{"HTTP1": nil, "HTTP2": &http2} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, protocols) }) })
+	}
+}
+
+func TestIdleStreamOutlastsTheServersTimeouts(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, protocols *http.Protocols) {
+		s := run(t, nil, swarm.Pool{Name: "web", Runner: steady})
+		f := serveWith(t, &http.Server{
+			Handler: swarmhttp.Handler(s), Protocols: protocols, ReadTimeout: time.Second, WriteTimeout: time.Second,
+		}).follow("")
+		f.next()
+		began := time.Now()
+		for range 40 {
+			require.Equal(t, []string{":"}, f.next())
+		}
+		assert.Equal(t, 10*time.Minute, time.Since(began))
+		s.Pause("web")
+		assert.Contains(t, f.next()[1], `"kind":"paused"`)
+	})
+}
+
+func TestStalledClientHoldsUpNobodyAndIsDropped(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, protocols *http.Protocols) {
+		s := run(t, nil, swarm.Pool{Name: "web", Runner: steady})
+		site := serveWith(t, &http.Server{Handler: swarmhttp.Handler(s), Protocols: protocols})
+		site.open("")
+		reading := site.follow("")
+		began := time.Now()
+		require.NoError(t, s.Scale("web", 1000).Wait(t.Context()))
+		for range 2000 {
+			reading.next()
+		}
+		assert.Less(t, time.Since(began), 2*time.Second)
+		assert.Equal(t, 2, tails(s))
+
+		go func() { _, _ = io.Copy(io.Discard, reading) }()
+		time.Sleep(31 * time.Second)
+		assert.Equal(t, 1, tails(s))
+	})
+}
+
+func TestClientThatLeavesFreesItsTail(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, protocols *http.Protocols) {
+		s := run(t, nil)
+		body := serveWith(t, &http.Server{Handler: swarmhttp.Handler(s), Protocols: protocols}).open("")
+		assert.Equal(t, 1, tails(s))
+		body.Close()
+		assert.Equal(t, 0, tails(s))
+	})
+}
+
+func TestServerShutdownEndsStreams(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, protocols *http.Protocols) {
+		site := serveWith(t, &http.Server{Handler: swarmhttp.Handler(run(t, nil)), Protocols: protocols})
+		f := site.follow("")
+		rest := make(chan string, 1)
+		go func() { rest <- f.rest() }()
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		require.NoError(t, site.server.Shutdown(ctx))
+		assert.Equal(t, "id: 0\n\n", <-rest, "the swarm has not ended, so the client should come back")
+	})
+}
+
+func TestWriterThatCannotFlush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := swarmhttp.Handler(run(t, nil))
+		w := ask(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			h.ServeHTTP(struct{ http.ResponseWriter }{w}, r)
+		}), http.MethodGet, "/events")
+		assert.Equal(t, http.StatusInternalServerError, w.Code)
+		assert.Contains(t, w.Body.String(), "neither Flush nor Unwrap")
+	})
+}

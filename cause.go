@@ -1,6 +1,7 @@
 package swarm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,6 +21,8 @@ type cause struct {
 	stack  string
 	code   int
 	signal string
+
+	canceled bool // it says that a context was cancelled
 }
 
 // cleanExit stands in where a clean exit has to be told as a failure.
@@ -33,17 +36,23 @@ func describe(err error) *cause {
 	if err == nil {
 		return nil
 	}
-	c := &cause{err: err, text: clip(fmt.Sprint(err), maxText), code: -1}
-	// A nil pointer in an error value panics in Unwrap. The text is enough then.
-	guard(func() error {
-		if e, ok := errors.AsType[*PanicError](err); ok {
-			c.stack = clip(e.Stack, maxStack)
-		} else if e, ok := errors.AsType[*ExitError](err); ok {
-			c.code, c.signal = e.Code, clip(e.Signal, maxLabel)
-		}
-		return nil
-	}, func(error) {})
+	c := &cause{err: err, code: -1}
+	c.read()
 	return c
+}
+
+func (c *cause) read() {
+	defer func() {
+		if recover() != nil { // such as a nil pointer in an error value, which fmt copes with
+			c.text = clip(fmt.Sprint(c.err), maxText)
+		}
+	}()
+	c.text, c.canceled = clip(c.err.Error(), maxText), errors.Is(c.err, context.Canceled)
+	if e, ok := errors.AsType[*PanicError](c.err); ok {
+		c.stack, c.canceled = clip(e.Stack, maxStack), false
+	} else if e, ok := errors.AsType[*ExitError](c.err); ok {
+		c.code, c.signal = e.Code, clip(e.Signal, maxLabel)
+	}
 }
 
 // ownCause is describe for an error that holds none of the host's code.

@@ -2,7 +2,6 @@ package swarm
 
 import (
 	"context"
-	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -166,12 +165,9 @@ func (c *Child) serve(ctx context.Context) {
 
 // outcome describes err, unless it only says that ctx has ended.
 func outcome(ctx context.Context, err error) *cause {
-	stopped := false
-	if ctx.Err() != nil {
-		guard(func() error { stopped = errors.Is(err, context.Canceled); return nil }, func(error) {})
+	why := describe(err)
+	if why != nil && why.canceled && ctx.Err() != nil {
+		return nil
 	}
-	if why := describe(err); why != nil && (!stopped || why.stack != "") {
-		return why
-	}
-	return nil
+	return why
 }

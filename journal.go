@@ -40,8 +40,23 @@ func newJournal(ctx context.Context, store Store[Event], clock Clock, warn func(
 func (j *journal) put(events []Event, limit int) {
 	if j.outbox != nil {
 		j.outbox.put(events, limit)
-	} else if len(events) > 0 {
-		_, _ = j.handoff.Append(context.Background(), events...) // the memory store fails only with its context
+		return
+	}
+	if len(events) == 0 {
+		return
+	}
+	// This is Handoff.Append for a store with one writer that cannot fail, less two
+	// copies of each event: most swarms have no tail most of the time.
+	first, _ := j.store.Append(context.Background(), events...)
+	h := j.handoff
+	h.mu.Lock()
+	tailed := h.feed != nil
+	if !tailed {
+		h.known = first + uint64(len(events)) - 1
+	}
+	h.mu.Unlock()
+	if tailed {
+		h.finish(0, 0, first, events, j.clock.Now())
 	}
 }
 

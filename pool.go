@@ -122,7 +122,9 @@ func newSpec(p Pool, clock Clock) (*spec, error) {
 	if err := cmp.Or(s.checkRanges(), s.checkAgreement(), s.checkRunner(), s.resolveBackoff(clock)); err != nil {
 		return nil, poolError(p.Name, err)
 	}
-	if !s.task() {
+	if _, ok := s.Runner.(Func); ok {
+		s.ReadyTimeout = 0 // it cannot be late, so it needs no timer
+	} else if !s.task() {
 		s.ReadyTimeout = cmp.Or(s.ReadyTimeout, 30*time.Second)
 	}
 	s.StopTimeout = cmp.Or(s.StopTimeout, 30*time.Second)

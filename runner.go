@@ -51,7 +51,6 @@ func Nest(build func(c *Child) (*Swarm, error)) Runner {
 			}
 			select {
 			case <-s.Wake():
-			case <-s.done.Done():
 			case <-stop:
 				stop = nil
 				s.Shutdown()

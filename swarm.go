@@ -110,20 +110,17 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 // Run ticks the swarm until it has shut down, and calls Shutdown when ctx ends.
 // It returns Err.
 func (s *Swarm) Run(ctx context.Context) error {
-	if ctx.Err() != nil {
-		s.Shutdown() // before the first tick, so that nothing starts
-	}
-	stop := ctx.Done()
-	for s.Tick() {
-		select {
-		case <-s.inbox.wake:
-		case <-s.done.Done(): // another goroutine made the last tick
-		case <-stop:
-			stop = nil
+	defer context.AfterFunc(ctx, s.Shutdown)()
+	defer s.wakeUp() // for any other goroutine in Run
+	for stopping := false; ; <-s.inbox.wake {
+		if !stopping && ctx.Err() != nil { // AfterFunc may lag, and nothing more is to start
+			stopping = true
 			s.Shutdown()
 		}
+		if !s.Tick() {
+			return s.Err()
+		}
 	}
-	return s.Err()
 }
 
 // Tick does what is due, and never waits. It returns false once the swarm has
@@ -289,5 +286,6 @@ func (s *Swarm) conclude() bool {
 	s.err = joinErrors(errs...)
 	s.mu.Unlock()
 	s.finish()
+	s.wakeUp() // another goroutine may be waiting to tick
 	return true
 }

@@ -54,6 +54,19 @@ func TestRunStartsNothingUnderAnEndedContext(t *testing.T) {
 	assert.Empty(t, script.Starts(0))
 }
 
+// A tick empties the wake channel, so a cancellation must be more than a wake-up.
+func TestRunSeesAContextThatEndsAsATickBegins(t *testing.T) {
+	for range 2000 {
+		ctx, cancel := context.WithCancel(t.Context())
+		s, err := swarm.New(swarm.Options{Logger: quiet, Node: "n"}, web("", 1, swarm.Func(func(ctx context.Context) error {
+			cancel()
+			return untilStopped(ctx)
+		})))
+		require.NoError(t, err)
+		require.NoError(t, s.Run(ctx))
+	}
+}
+
 func TestHostTicksFromItsOwnTicker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := web("v1", 2, healthy)

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -129,6 +130,9 @@ func (c *committer) finish(g *group, first uint64, err error) {
 		}
 		close(r.done)
 	}
+	// Callers that append again at once can then join the next group, in place
+	// of every second one.
+	runtime.Gosched()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.startNext()

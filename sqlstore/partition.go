@@ -23,12 +23,14 @@ type partition struct {
 }
 
 // inPage selects the first $3 entries of partition $1 past $2. Sequences are
-// dense, so that is a range. With LIMIT, PostgreSQL sorts the whole rest of the
-// log for each page until it has statistics on the table.
+// dense, so that is a range, and it mostly starts at $2 + 1. Given LIMIT, or min
+// alone, PostgreSQL goes through the whole rest of the log for each page while
+// it has no statistics on the table.
 const inPage = `
 	FROM swarm_entries
-	WHERE partition_name = $1 AND seq > $2
-	  AND seq < (SELECT min(seq) FROM swarm_entries WHERE partition_name = $1 AND seq > $2) + $3
+	WHERE partition_name = $1 AND seq > $2 AND seq < $3 + coalesce(
+		(SELECT seq FROM swarm_entries WHERE partition_name = $1 AND seq = $2 + 1),
+		(SELECT min(seq) FROM swarm_entries WHERE partition_name = $1 AND seq > $2))
 	ORDER BY seq`
 
 func (p *partition) page(ctx context.Context, after int64, limit int) ([]swarm.Entry[[]byte], error) {

@@ -10,11 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -231,4 +233,16 @@ func TestKilledWriterAndCrashedServerLoseNothing(t *testing.T) {
 		}
 		assert.GreaterOrEqual(t, agree(t, d, nodes, victim), fleetEntries)
 	})
+}
+
+func TestSuspendedWriterBlocksNoOtherOnPostgres(t *testing.T) {
+	d := newPostgres(t)
+	store := open[int64](t, d)
+	busy := startNode(t, nodeSpec{Database: d, Writers: 8, Count: math.MaxInt64})
+	for round := range int64(20) {
+		busy.await(t, 50*(round+1), 0)
+		require.NoError(t, busy.cmd.Process.Signal(syscall.SIGSTOP))
+		add(t, store, -1)
+		require.NoError(t, busy.cmd.Process.Signal(syscall.SIGCONT))
+	}
 }

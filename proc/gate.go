@@ -4,6 +4,7 @@ import (
 	"io"
 	"reflect"
 	"sync"
+	"unsafe"
 )
 
 // gate lets one write at a time through to a writer that children share, across
@@ -19,19 +20,29 @@ var gates struct {
 	byKey map[any]*gate
 }
 
-// writerKey identifies w. Writers that cannot be compared might be the same
-// one, so all of a type share a key.
-func writerKey(w io.Writer) any {
-	if reflect.ValueOf(w).Comparable() {
-		return w
+// writerKey identifies w. Where that is impossible, any two writers of its type
+// might be one, so they share a key that is not exact.
+func writerKey(w io.Writer) (key any, exact bool) {
+	switch v := reflect.ValueOf(w); {
+	case v.Comparable():
+		return w, true
+	case v.Kind() == reflect.Func:
+		// The closure's address. Package reflect gives only that of its code.
+		closure := (*[2]unsafe.Pointer)(unsafe.Pointer(&w))[1]
+		return [2]any{v.Type(), closure}, true
+	default:
+		return v.Type(), false
 	}
-	return reflect.TypeOf(w)
 }
 
-func sameWriter(a, b io.Writer) bool { return reflect.ValueOf(a).Comparable() && a == b }
+func sameWriter(a, b io.Writer) bool {
+	keyA, exact := writerKey(a)
+	keyB, _ := writerKey(b)
+	return exact && keyA == keyB
+}
 
 func acquireGate(w io.Writer) *gate {
-	key := writerKey(w)
+	key, _ := writerKey(w)
 	gates.Lock()
 	defer gates.Unlock()
 	g := gates.byKey[key]

@@ -245,7 +245,7 @@ func TestASuspendedHostKillsNoHealthyChild(t *testing.T) {
 		time.Sleep(hostPatience * 3 / 2) // the stall itself
 		require.NoError(t, h.Process.Signal(syscall.SIGCONT))
 
-		// A child that does hang is found, which also shows that a whole timeout has passed.
+		// A child that does hang is still found.
 		beater := slices.IndexFunc(h.numbers("event ready"), func(pid int) bool {
 			return !strings.HasPrefix(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)))), "sleep")
 		})

@@ -272,7 +272,7 @@ func printing(cmd proc.Command) (proc.Command, *output) {
 
 // state is the first letter of the process's state, or "" if there is none.
 func state(pid int) string {
-	if syscall.Kill(pid, 0) == syscall.ESRCH { //nolint:errorlint // an Errno, never wrapped
+	if syscall.Kill(pid, 0) == syscall.ESRCH {
 		return ""
 	}
 	out, _ := exec.Command("ps", "-o", "stat=", "-p", strconv.Itoa(pid)).Output()

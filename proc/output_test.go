@@ -120,11 +120,35 @@ func (w *touchy) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+type incomparable struct {
+	_ []byte
+	*touchy
+}
+
+func TestWritersOfOneTypeDoNotWaitForEachOther(t *testing.T) {
+	var writing sync.WaitGroup
+	writing.Add(2)
+	var outs [2]output
+	cmd := sh("echo a")
+	cmd.Prepare = func(_ context.Context, s *proc.Start) error {
+		out := &outs[s.Child.Slot()]
+		s.Stdout = writerFunc(func(p []byte) (int, error) {
+			writing.Done()
+			writing.Wait()
+			return out.Write(p)
+		})
+		return nil
+	}
+	start(t, swarm.Pool{Slots: 2, Runner: cmd}).nth(2, swarm.KindExited)
+	assert.Equal(t, "a\na\n", outs[0].String()+outs[1].String())
+}
+
 func TestWritesToASharedWriterNeverOverlap(t *testing.T) {
 	onBothBackEnds(t, func(t *testing.T) {
 		for _, wrap := range []func(*touchy) (a, b io.Writer){
 			func(w *touchy) (a, b io.Writer) { return w, w },
-			func(w *touchy) (a, b io.Writer) { return writerFunc(w.Write), writerFunc(w.Write) },
+			func(w *touchy) (a, b io.Writer) { f := writerFunc(w.Write); return f, f },
+			func(w *touchy) (a, b io.Writer) { return incomparable{touchy: w}, incomparable{touchy: w} },
 			func(w *touchy) (a, b io.Writer) { return w, must(proc.NewLineWriter(w, proc.LineWriterOptions{})) },
 		} {
 			w := new(touchy)

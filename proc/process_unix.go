@@ -90,6 +90,10 @@ func (p *process) setResult(status syscall.WaitStatus, err error) {
 	switch {
 	case err != nil:
 		p.result = fmt.Errorf("exited with unknown status, since something else in the host reaped it: %w", err)
+		// The reaper may not have finished, and signalGroup needs the pid free.
+		for tries := 0; tries < 100 && unix.Kill(p.pid, 0) == nil; tries++ {
+			time.Sleep(time.Millisecond)
+		}
 	case status.Signaled():
 		p.result = &swarm.ExitError{Code: -1, Signal: signalName(status.Signal())}
 	case status.ExitStatus() != 0:

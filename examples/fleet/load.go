@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-const clients = 16
+const clients = 64
 
 // Each request has a fresh connection. Package http retries only on one that it
 // has used before, so no failure is hidden.

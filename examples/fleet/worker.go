@@ -45,7 +45,7 @@ func work(version string, drain bool) error {
 		return err
 	}
 	return serve(ctx, listeners[0], http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		time.Sleep(20 * time.Millisecond) // so that every stop finds requests in flight
+		time.Sleep(100 * time.Millisecond) // so that every stop finds requests in flight
 		fmt.Fprint(w, version)
 	}))
 }

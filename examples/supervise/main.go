@@ -97,6 +97,7 @@ func run(program string, args []string) error {
 		}
 		server := &http.Server{Handler: swarmhttp.Handler(s), ReadHeaderTimeout: 10 * time.Second}
 		defer server.Close()
+		slog.Info("status page", "url", "http://"+l.Addr().String())
 		go serveStatus(server, l)
 	}
 	go announce(s)
@@ -120,7 +121,6 @@ func run(program string, args []string) error {
 }
 
 func serveStatus(server *http.Server, l net.Listener) {
-	slog.Info("status page", "url", "http://"+l.Addr().String())
 	if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 		slog.Error("the status page is down", "error", err)
 	}

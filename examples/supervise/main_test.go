@@ -58,7 +58,8 @@ func TestAFailedRolloutIsReportedAndTheNextOneWorks(t *testing.T) {
 	release("echo v1; exec sleep 600")
 	p := program.Start(t, "-n", "2", "-http", "127.0.0.1:0", "--", "sh", script)
 	w := findWeb(p)
-	p.Await(`(?s)v1\n.*v1\n.*ready copies=2|v1\n.*ready copies=2.*v1\n|ready copies=2.*v1\n.*v1\n`)
+	p.Await(`(?s)v1\n.*v1\n`)
+	require.Eventually(t, func() bool { return strings.Contains(p.Output(), "ready copies=2") }, program.Patience, time.Millisecond)
 	first := w.pids(t)
 	require.Len(t, first, 2)
 

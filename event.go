@@ -11,7 +11,7 @@ type Kind string
 // Events of one child. Each child has one KindStarting, and then exactly one of
 // KindStopped, KindExited, KindCrashed and KindAbandoned.
 const (
-	KindStarting  Kind = "starting"  // the runner was called
+	KindStarting  Kind = "starting"  // the runner was called; Count is the slot's restarts, if this is one
 	KindStarted   Kind = "started"   // it reported its PID
 	KindReady     Kind = "ready"     // it reported ready
 	KindSettled   Kind = "settled"   // as a replacement, it stayed ready for Settle
@@ -22,7 +22,7 @@ const (
 	KindStopped   Kind = "stopped"   // it ended when asked, whatever its exit code
 	KindExited    Kind = "exited"    // it ended cleanly, unasked
 	KindCrashed   Kind = "crashed"   // it failed, unasked
-	KindAbandoned Kind = "abandoned" // it outlived its kill
+	KindAbandoned Kind = "abandoned" // it outlived its kill; Reason is set if it was asked to stop
 	KindWarning   Kind = "warning"   // see Error
 )
 
@@ -30,6 +30,7 @@ const (
 const (
 	KindDone           Kind = "done"            // the slot has finished, and is not restarted
 	KindGaveUp         Kind = "gave_up"         // the slot has failed, and is not restarted
+	KindRevived        Kind = "revived"         // a rollout has ended the slot's backoff, or its being done or failed
 	KindAdded          Kind = "added"           // Count is the pool's number of slots
 	KindScaled         Kind = "scaled"          // Count is the pool's new number of slots
 	KindRemoving       Kind = "removing"        // Remove was called
@@ -37,6 +38,8 @@ const (
 	KindPaused         Kind = "paused"          // Pause was called
 	KindResumed        Kind = "resumed"         // Resume was called
 	KindSignaled       Kind = "signaled"        // Signal was called
+	KindRegrouping     Kind = "regrouping"      // a crash stops all the pool's children, by OneForAll or RestForOne
+	KindRegrouped      Kind = "regrouped"       // they have ended, and may start again
 	KindRolloutStarted Kind = "rollout_started" // Reason is the call; Slot is set for RestartSlot
 	KindRolloutDone    Kind = "rollout_done"    // all slots have moved
 	KindRolloutFailed  Kind = "rollout_failed"  // Slot failed Count times

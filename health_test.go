@@ -123,3 +123,30 @@ func TestMemoryLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestHeartbeatAtTheInstantOfMaxAgeDoesNotPutOffTheRecycle(t *testing.T) {
+	script := swarmtest.NewScript()
+	p := web("", 1, script)
+	p.MaxAge, p.HeartbeatTimeout = time.Minute, time.Hour
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		script.Live()[0].Heartbeat()
+		r.Clock.Advance(time.Minute) // one tick finds both
+		r.Advance(0)
+		assert.Equal(t, []string{"1m0s recycling web/0"}, r.story(swarm.KindRecycling))
+	})
+}
+
+func TestEveryRetryOfARecycleIsAnnounced(t *testing.T) {
+	script := swarmtest.NewScript(stubborn, slowStop, healthy)
+	p := web("", 1, script)
+	p.MaxAge, p.Attempts = time.Minute, 1
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		r.Advance(time.Minute)
+		old := script.Live()[0]
+		script.Live()[1].Died(errBoom)
+		old.Died(errBoom) // so the recycle is not put off
+		r.Advance(2 * time.Second)
+		assert.Equal(t, []float64{1}, delaysOf(r.events(swarm.KindCrashed)))
+		assert.Equal(t, r.Clock.Now().Add(time.Second).UTC(), r.pool("web").Slots[0].NextRetry)
+	})
+}

@@ -108,16 +108,16 @@ func (c *core) start(s *slot, r release) *child {
 	p.live++
 	p.crashes.Consume(s.n)
 	p.retries.Consume(s.n)
-	if s.crashed {
-		s.crashed = false
-		s.restarts++
-		p.restarts++
-	}
 	if r.spec.ReadyTimeout > 0 {
 		c.setDeadline(ch, r.spec.ReadyTimeout)
 	}
 	c.tell(ch, orderStart)
-	c.emitChild(ch, KindStarting)
+	if e := c.emitChild(ch, KindStarting); s.crashed {
+		s.crashed = false
+		s.restarts++
+		p.restarts++
+		e.Count = s.restarts
+	}
 	return ch
 }
 
@@ -345,10 +345,10 @@ func (c *core) vacate(ch *child, kind Kind) {
 		c.free(ch)
 	}
 	c.touch(s)
-	if ch.asked {
-		c.emitChild(ch, kind).because(ch.cause)
-	} else {
+	if !ch.asked {
 		c.account(ch, wasCur, kind)
+	} else if e := c.emitChild(ch, kind).because(ch.cause); kind == KindAbandoned {
+		e.Reason = "it was asked to stop"
 	}
 }
 
@@ -399,6 +399,8 @@ func (c *core) arm(ch *child) {
 		}
 		if ch.wear.dueAt > c.now {
 			at = min(at, ch.wear.dueAt)
+		} else {
+			c.touch(ch.slot) // a report may come just before the timer that it replaces
 		}
 	}
 	c.timers.set(&ch.timer, at)

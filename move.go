@@ -33,6 +33,9 @@ func (p *pool) clearQueue() {
 
 // takeTurn skips the slot's crash backoff: what crashed is being replaced.
 func (c *core) takeTurn(s *slot, turn move) {
+	if s.rest != "" || !s.pool.crashes.Ready(s.n) {
+		c.emitPool(s.pool, KindRevived).Slot = s.n
+	}
 	s.move, s.rest = turn, ""
 	s.pool.crashes.Clear(s.n)
 	c.touch(s)
@@ -122,4 +125,5 @@ func (c *core) cancelMoves(p *pool, reason string) {
 		c.cancelMove(s, reason)
 	}
 	c.touchPool(p)
+	c.news = true // nothing may come round any more to a slot that has given up
 }

@@ -94,8 +94,13 @@ func (c *core) link(p *pool, spec *spec) {
 	}
 }
 
-// relink keeps only the needs of the wanted spec.
-func (c *core) relink(p *pool) { c.unlink(p, p.want.spec.Needs) }
+// relink keeps only the needs of the wanted spec, if no other spec has a child
+// left or may get one.
+func (c *core) relink(p *pool) {
+	if spec := p.want.spec; len(p.needs) > len(spec.Needs) && p.rollout == nil && p.good.spec == spec && p.allOn(spec) {
+		c.unlink(p, spec.Needs)
+	}
+}
 
 func (c *core) unlink(p *pool, keep []string) {
 	p.needs = slices.DeleteFunc(p.needs, func(need *pool) bool {

@@ -243,3 +243,47 @@ func TestNest(t *testing.T) {
 		assert.Empty(t, inner.Live())
 	})
 }
+
+func TestNeedLastsUntilTheSlotsThatAnUpdateDropsHaveStopped(t *testing.T) {
+	app := needing("app", swarmtest.NewScript().Slot(1, slowStop), "db")
+	app.Slots = 2
+	onRig(t, []swarm.Pool{needing("db", healthy), app}, func(t *testing.T, r *rig) {
+		r.Update(swarm.Pool{Name: "app", Slots: 1, Runner: healthy})
+		r.Advance(time.Second)
+		require.Equal(t, "ready stopping", r.slots("app"))
+		r.mark()
+		require.NoError(t, r.shutDown())
+		assert.Equal(t, []string{"0s stopping app/0", "2s stopping db/0"}, r.story(swarm.KindStopping))
+	})
+}
+
+func TestWaitReadyLearnsThatNoRolloutWillReviveASlot(t *testing.T) {
+	p := task(swarm.Never, swarmtest.NewScript().Slot(0, broken).Slot(1, succeeds))
+	p.Slots = 2
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		r.Rest()
+		r.RestartSlot("migrate", 1)
+		answer := make(chan error, 1)
+		go func() { answer <- r.WaitReady(t.Context()) }()
+		r.Rest()
+		require.Len(t, answer, 1)
+		assert.ErrorIs(t, <-answer, swarm.ErrGaveUp)
+	})
+}
+
+func TestWaitReadyLearnsThatANeedWithAFailedSlotIsDown(t *testing.T) {
+	db := swarmtest.NewScript(healthy, hanging).Slot(0, healthy, broken)
+	pools := []swarm.Pool{{Name: "db", Slots: 2, Runner: db, GiveUpAfter: 2}, needing("app", hanging, "db")}
+	onRig(t, pools, func(t *testing.T, r *rig) {
+		db.Exit(0, errBoom)
+		answer := make(chan error, 1)
+		go func() { answer <- r.WaitReady(t.Context(), "app") }()
+		r.Advance(2 * time.Second)
+		require.Equal(t, "failed ready", r.slots("db"))
+		require.Empty(t, answer)
+		db.Exit(1, errBoom)
+		r.Advance(0)
+		require.Len(t, answer, 1)
+		assert.ErrorIs(t, <-answer, swarm.ErrGaveUp)
+	})
+}

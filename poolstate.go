@@ -27,7 +27,7 @@ type pool struct {
 	retries *Backoff[int] // by slot: replacements that failed beside a serving child
 
 	rollout *rollout
-	failure error   // why the last rollout failed, if want is still what failed
+	failure error   // why the last rollout failed, until the pool comes right or has a new aim
 	queue   []*slot // slots that wait for their turn; some may have stopped waiting
 	blocked []*slot // slots that could not act, to be touched when a gate opens
 	held    bool    // a slot is blocked by a hold on the rollout
@@ -110,7 +110,14 @@ func (c *core) refresh(p *pool) {
 			c.unblock(d)
 		}
 	case !ready && (satisfied == 0 || p.windingDown() || p.want.spec.task()):
-		p.up = false
+		c.markDown(p)
+	}
+}
+
+// markDown is news, since dependants may now be waiting for a slot that gave up.
+func (c *core) markDown(p *pool) {
+	if p.up {
+		p.up, c.news = false, true
 	}
 }
 
@@ -119,8 +126,8 @@ func (c *core) reconcilePool(p *pool) {
 		return
 	}
 	c.refresh(p)
-	if p.ready && p.rollout == nil && p.good.spec == nil && p.allOn(p.want.spec) {
-		p.good = p.want // a new pool came right by itself
+	if p.ready && p.rollout == nil && (p.good.spec == nil || p.failure != nil) && p.allOn(p.want.spec) {
+		p.good, p.failure = p.want, nil // it came right by itself
 	}
 	p.trimSlots()
 	if p.windingDown() {
@@ -135,6 +142,7 @@ func (c *core) reconcilePool(p *pool) {
 		p.scaling = nil
 	}
 	if p.awaited == 0 {
+		c.relink(p)
 		c.endWaiters(&p.closing, nil)
 	}
 }

@@ -36,6 +36,11 @@ func (c *core) restartSlot(p *pool, n int, op *Op) {
 	}
 	if p.rollout == nil {
 		p.rollout = &rollout{goodSize: p.size}
+		for _, s := range p.slots[:p.size] {
+			if s.trying() {
+				c.touch(s) // a recycle that is under way now counts as part of the rollout
+			}
+		}
 	}
 	p.rollout.waiters = append(p.rollout.waiters, waiter{op: op})
 	e := c.emitPool(p, KindRolloutStarted)
@@ -91,10 +96,10 @@ func (c *core) reaffirm(p *pool, slots int, w waiter) {
 	}
 	c.touchPool(p)
 	switch {
+	case p.failure != nil && (!p.ready || !p.allOn(p.want.spec)):
+		c.end(w.op, p.failure) // a rollout now is a RestartSlot, which mends one slot at most
 	case r != nil:
 		r.waiters = append(r.waiters, w)
-	case p.failure != nil && (!p.ready || !p.allOn(p.want.spec)):
-		c.end(w.op, p.failure)
 	default:
 		p.scaling = append(p.scaling, w)
 	}
@@ -106,14 +111,10 @@ func (c *core) beginRollout(p *pool, w waiter, reason string) {
 		p.rollout = &rollout{goodSize: p.size}
 	}
 	r := p.rollout
-	var superseded []waiter
-	r.waiters = slices.DeleteFunc(r.waiters, func(old waiter) bool {
-		if old.update && w.update {
-			superseded = append(superseded, old)
-		}
-		return old.update && w.update
-	})
-	c.endWaiters(&superseded, supersededBy(p, reason))
+	if w.update {
+		c.supersedeUpdates(p, &r.waiters)
+		c.supersedeUpdates(p, &p.scaling)
+	}
 	// An earlier Restart ends with the new rollout's result. An Update that has
 	// failed stays failed: its spec is no longer wanted.
 	for i := range r.waiters {
@@ -125,6 +126,15 @@ func (c *core) beginRollout(p *pool, w waiter, reason string) {
 	r.failure, p.failure = nil, nil
 	c.timers.set(&p.timer, never)
 	c.emitPool(p, KindRolloutStarted).Reason = reason
+}
+
+func (c *core) supersedeUpdates(p *pool, waiters *[]waiter) {
+	*waiters = slices.DeleteFunc(*waiters, func(w waiter) bool {
+		if w.update {
+			c.endWaiters(&[]waiter{w}, supersededBy(p, "Update"))
+		}
+		return w.update
+	})
 }
 
 func supersededBy(p *pool, call string) error {
@@ -152,10 +162,11 @@ func (c *core) advanceRollout(p *pool) {
 		p.held = false
 		c.unblock(p)
 	}
-	// StopFirst costs a serving child, so there the empty slots prove the spec first.
-	for len(p.queue) > 0 && p.count[traitSurging] < p.want.spec.Surge &&
-		(p.count[traitFree] == 0 || !p.want.spec.stopFirst()) {
+	for len(p.queue) > 0 && p.count[traitSurging] < p.want.spec.Surge {
 		s := p.queue[0]
+		if p.count[traitFree] > 0 && (p.want.spec.stopFirst() || s.release().spec.stopFirst()) {
+			break // StopFirst costs a serving child, so the empty slots prove the spec first
+		}
 		p.queue[0], p.queue, s.queued = nil, p.queue[1:], false
 		if s.move == moveQueued {
 			c.takeTurn(s, moveTurn)
@@ -176,7 +187,6 @@ func (c *core) completeRollout(p *pool) {
 	// RestartSlot proves one slot, and the others may be left on another spec.
 	if p.allOn(p.want.spec) {
 		p.good = p.want
-		c.relink(p)
 	}
 	if r.failure != nil {
 		r.failure.RolledBack = true

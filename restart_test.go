@@ -401,3 +401,58 @@ func TestUpdateToAWantedVersionThatIsFailingSaysSo(t *testing.T) {
 		assert.Len(t, r.events(swarm.KindRolloutStarted), 1)
 	})
 }
+
+func TestUpdateSupersedesOneThatOnlyAddsSlots(t *testing.T) {
+	onRig(t, one(web("v1", 1, slowStart)), func(t *testing.T, r *rig) {
+		r.Rest()
+		grow := r.Update(web("v1", 2, slowStart))
+		require.NoError(t, r.Wait(r.Update(web("v2", 0, healthy))))
+		assert.ErrorIs(t, r.Wait(grow), swarm.ErrSuperseded)
+	})
+}
+
+func TestRestartSlotDoesNotVouchForAVersionThatFailed(t *testing.T) {
+	old, next := swarmtest.NewScript().Slot(0, healthy, broken), swarmtest.NewScript().Slot(1, broken)
+	onRig(t, one(web("v1", 2, old)), func(t *testing.T, r *rig) {
+		require.ErrorContains(t, r.Wait(r.Update(web("v2", 0, next))), "the rollback failed too")
+		restart, update := r.RestartSlot("web", 1), r.Update(web("v1", 0, old))
+		require.NoError(t, r.Wait(restart))
+		assert.Equal(t, "ready:v2 ready:v1", r.slots("web"))
+		assert.ErrorIs(t, r.Wait(update), errBoom)
+	})
+}
+
+func TestFailedRolloutIsForgottenOnceThePoolIsRight(t *testing.T) {
+	script := swarmtest.NewScript(healthy, broken, broken, broken, healthy)
+	onRig(t, one(web("v1", 1, script)), func(t *testing.T, r *rig) {
+		require.ErrorIs(t, r.Wait(r.Restart("web")), errBoom)
+		script.Exit(0, errBoom)
+		r.Advance(0)
+		assert.NoError(t, r.Wait(r.Update(web("v1", 0, script))))
+	})
+}
+
+func TestUpdateFromStopFirstTakesNoSecondSlotDown(t *testing.T) {
+	p := web("v1", 2, slowStart)
+	p.StopFirst = true
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		r.Rest()
+		r.Restart("web")
+		r.Advance(time.Second)
+		op := r.Update(web("v2", 0, slowStart))
+		r.Advance(0)
+		assert.Equal(t, "starting:v2 ready:v1", r.slots("web"))
+		assert.NoError(t, r.Wait(op))
+	})
+}
+
+func TestEventsTellThatARolloutRevivesASlot(t *testing.T) {
+	onRig(t, one(web("v1", 1, broken)), func(t *testing.T, r *rig) {
+		r.mark()
+		r.Pause("web")
+		r.Restart("web")
+		r.Advance(0)
+		assert.Equal(t, []string{"0s paused web v1", "0s rollout_started web v1", "0s revived web/0 v1"}, r.story())
+		assert.Equal(t, "waiting:v1", r.slots("web"))
+	})
+}

@@ -33,6 +33,7 @@ func (c *core) windDown(p *pool) {
 	case !p.stopping && p.timer.place == 0 && c.unmetNeed(p.want.spec) == nil:
 		// Waiting for its needs lets a finished task pass a regroup on to its dependants.
 		p.regroup, p.halted = false, false
+		c.emitPool(p, KindRegrouped)
 		c.unblock(p)
 	}
 }
@@ -62,22 +63,31 @@ func (c *core) regroupAfter(ch *child, delay time.Duration) {
 		return // a broken release must not take down the children that serve
 	}
 	if ch.spec.OneForAll {
-		p.regroup = true
+		c.regroup(p)
 		if at := c.now.add(delay); delay > 0 && (p.timer.place == 0 || at > p.timer.at) {
 			c.timers.set(&p.timer, at)
 		}
 	}
 	if ch.spec.RestForOne {
-		p.up = false
+		c.markDown(p)
 		c.regroupDependants(p, map[*pool]bool{})
+	}
+}
+
+func (c *core) regroup(p *pool) {
+	if !p.windingDown() {
+		p.regroup = true
+		c.markDown(p)
+		c.emitPool(p, KindRegrouping)
+		c.touchPool(p)
 	}
 }
 
 func (c *core) regroupDependants(p *pool, seen map[*pool]bool) {
 	for _, d := range p.dependants {
 		if !seen[d] {
-			seen[d], d.regroup, d.up = true, true, false
-			c.touchPool(d)
+			seen[d] = true
+			c.regroup(d)
 			c.regroupDependants(d, seen)
 		}
 	}

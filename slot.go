@@ -186,10 +186,10 @@ func (c *core) account(ch *child, wasCur bool, kind Kind) {
 	}
 	switch {
 	case !wasCur && ch.candidate: // a replacement, beside a child that still serves
-		if delay := fail(p.retries, ch); s.attempts+1 < p.want.spec.Attempts {
-			e.Delay = delay
+		delay, exit := fail(p.retries, ch), len(c.events)-1
+		if c.failAttempt(s, why, false); p.retries.Pending(s.n) {
+			c.events[exit].Delay = delay
 		}
-		c.failAttempt(s, why, false)
 	case !wasCur || s.trying() && !ch.candidate: // its successor is on the way already
 		c.regroupAfter(ch, 0)
 	case ch.cause == nil && ch.spec.Policy != Always:

@@ -156,8 +156,8 @@ func (c *core) slotStatus(s *slot, at instant) SlotStatus {
 	if s.lastErr != nil {
 		status.LastExit = new(s.lastExit)
 	}
-	if s.timer.place != 0 {
-		status.NextRetry = c.wall.Add(time.Duration(s.timer.at - c.now))
+	if wait := s.retryIn(); wait > 0 && !s.pool.stopping {
+		status.NextRetry = c.wall.Add(wait)
 	}
 	return status
 }

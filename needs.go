@@ -97,9 +97,18 @@ func (c *core) link(p *pool, spec *spec) {
 // relink keeps only the needs of the wanted spec, if no other spec has a child
 // left or may get one.
 func (c *core) relink(p *pool) {
-	if spec := p.want.spec; len(p.needs) > len(spec.Needs) && p.rollout == nil && p.good.spec == spec && p.allOn(spec) {
-		c.unlink(p, spec.Needs)
+	spec := p.want.spec
+	if len(p.needs) == len(spec.Needs) || p.rollout != nil || p.good.spec != spec || !p.allOn(spec) {
+		return
 	}
+	for _, s := range p.slots {
+		for ch := range s.children {
+			if ch.spec != spec {
+				return
+			}
+		}
+	}
+	c.unlink(p, spec.Needs)
 }
 
 func (c *core) unlink(p *pool, keep []string) {

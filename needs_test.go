@@ -287,3 +287,17 @@ func TestWaitReadyLearnsThatANeedWithAFailedSlotIsDown(t *testing.T) {
 		assert.ErrorIs(t, <-answer, swarm.ErrGaveUp)
 	})
 }
+
+func TestNeedLastsUntilTheChildrenOfAFailedRollbackHaveStopped(t *testing.T) {
+	old := swarmtest.NewScript(healthy, broken)
+	pools := []swarm.Pool{needing("db", healthy), {Name: "app", Slots: 2, Runner: old, Surge: 2, Attempts: 1, StopFirst: true}}
+	onRig(t, pools, func(t *testing.T, r *rig) {
+		next := pools[1]
+		next.Needs = []string{"db"}
+		next.Runner = swarmtest.NewScript(swarmtest.Behavior{ReadyAfter: swarmtest.Never, StopAfter: 2 * time.Second}).Slot(1, broken)
+		require.ErrorContains(t, r.Wait(r.Update(next)), "the rollback failed too")
+		assert.ErrorContains(t, r.Wait(r.Remove("db")), "needed by")
+		r.Advance(2 * time.Second)
+		assert.NoError(t, r.Wait(r.Remove("db")))
+	})
+}

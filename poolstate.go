@@ -141,8 +141,8 @@ func (c *core) reconcilePool(p *pool) {
 		p.closing = append(p.closing, p.scaling...)
 		p.scaling = nil
 	}
+	c.relink(p)
 	if p.awaited == 0 {
-		c.relink(p)
 		c.endWaiters(&p.closing, nil)
 	}
 }

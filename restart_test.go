@@ -456,3 +456,23 @@ func TestEventsTellThatARolloutRevivesASlot(t *testing.T) {
 		assert.Equal(t, "waiting:v1", r.slots("web"))
 	})
 }
+
+func TestStopFirstWaitsForAChildThatAnEarlierRolloutIsStopping(t *testing.T) {
+	onRig(t, one(web("v1", 1, slowStop)), func(t *testing.T, r *rig) {
+		r.Update(web("v2", 0, healthy))
+		r.Advance(time.Second)
+		require.Equal(t, "ready:v2+stopping:v1", r.slots("web"))
+		r.mark()
+		alone := web("v3", 0, healthy)
+		alone.StopFirst = true
+		require.NoError(t, r.Wait(r.Update(alone)))
+		assert.Equal(t, []string{"2s starting web/0 v3"}, r.story(swarm.KindStarting))
+	})
+}
+
+func TestScaleDownEndsWhenTheChildrenAreGone(t *testing.T) {
+	onRig(t, one(web("v1", 3, slowStop)), func(t *testing.T, r *rig) {
+		require.NoError(t, r.Wait(r.Scale("web", 2)))
+		assert.Equal(t, "ready:v1 ready:v1", r.slots("web"))
+	})
+}

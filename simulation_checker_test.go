@@ -201,11 +201,11 @@ func (k *checker) poolEvent(p *replayedPool, e *Event) {
 		}
 	case KindScaled:
 		k.must(k.call != nil || p.rollingBack || p.rollingOut, "nobody asked for the new size")
-		k.addSlots(p, p.size, e)
+		k.addSlots(p.size, e)
 		return
 	case KindAdded:
 		k.reach("a removal taken back", p != nil)
-		k.addPool(p, e)
+		k.addPool(e)
 		return
 	case KindRolloutStarted:
 		k.must(k.call != nil, "nobody asked for the rollout")
@@ -254,9 +254,9 @@ func (k *checker) poolEvent(p *replayedPool, e *Event) {
 	k.apply(e)
 }
 
-func (k *checker) addPool(p *replayedPool, e *Event) {
-	k.addSlots(p, 0, e)
-	p = k.pool(e.Pool)
+func (k *checker) addPool(e *Event) {
+	k.addSlots(0, e)
+	p := k.pool(e.Pool)
 	p.poolFacts = poolFacts{surge: p.surge, firstID: k.started + 1}
 	if k.call != nil {
 		p.want = k.call.spec
@@ -266,10 +266,10 @@ func (k *checker) addPool(p *replayedPool, e *Event) {
 	p.specs = map[int]*spec{e.Generation: p.want}
 }
 
-func (k *checker) addSlots(p *replayedPool, from int, e *Event) {
+func (k *checker) addSlots(from int, e *Event) {
 	k.apply(e)
-	p = k.pool(e.Pool)
-	for _, s := range p.slots[min(from, p.size):] { // the new ones, and the retired
+	p := k.pool(e.Pool)
+	for _, s := range p.slots[min(from, p.size):] { // the new ones
 		s.slotFacts = slotFacts{owed: p.rollingOut}
 	}
 }

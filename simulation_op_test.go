@@ -177,7 +177,7 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 			return false
 		}
 		for _, s := range p.slots[min(op.from, p.size):p.size] {
-			if !s.satisfied && !(op.reaffirms && op.overtaken) {
+			if !s.satisfied && (!op.reaffirms || !op.overtaken) {
 				return false
 			}
 		}

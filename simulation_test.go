@@ -60,7 +60,9 @@ func TestSimulation(t *testing.T) {
 			t.Fatalf("%s\n%v\nreplay it: go test -run 'TestSimulation$' -sim.seed %d -sim.steps 1 -sim.trace 1000",
 				strings.Join(lines[max(0, len(lines)-*simTrace):], "\n"), err, seed)
 		}
-		done += w.steps
+		if done += w.steps; done%(5*simDefaultSteps) < w.steps {
+			t.Logf("%d steps, up to seed %d", done, seed)
+		}
 	}
 	t.Logf("%d steps in %d lives reached %v", done, seed-*simSeed, reached)
 	if steps >= simDefaultSteps/10 {

@@ -464,7 +464,7 @@ func TestStopFirstWaitsForAChildThatAnEarlierRolloutIsStopping(t *testing.T) {
 		require.Equal(t, "ready:v2+stopping:v1", r.slots("web"))
 		r.mark()
 		alone := web("v3", 0, healthy)
-		alone.StopFirst = true
+		alone.StopFirst, alone.Surge = true, 2
 		require.NoError(t, r.Wait(r.Update(alone)))
 		assert.Equal(t, []string{"2s starting web/0 v3"}, r.story(swarm.KindStarting))
 	})

@@ -32,7 +32,8 @@ import (
 // events, and shuts down when its standard input ends.
 func init() {
 	roles["busy host"] = func() {
-		// A child forks only once its start is over; see the limits in the manual.
+		// A child forks only once it is ready: until its lifeline is armed, only
+		// the leader is covered.
 		cmd := sh(`trap '' TERM HUP IO; read _; sleep 600 & echo grandchild $!; wait`)
 		cmd.Prepare = openStdin
 		runHost(swarm.Pool{Slots: 300, Runner: cmd, Serve: func(_ context.Context, c *swarm.Child) error {

@@ -122,5 +122,5 @@ func (s *notifySocket) listen(heard func(notification), warn func(error)) {
 func (s *notifySocket) remove() {
 	s.close()
 	os.Remove(s.path)
-	_ = unix.Rmdir(filepath.Dir(s.path)) // a cleaner of temporary files may have been first
+	os.Remove(filepath.Dir(s.path))
 }

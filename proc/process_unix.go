@@ -165,7 +165,7 @@ func (p *process) groupEnded() bool {
 // subreaper has inherited, and reports whether there were any.
 func (p *process) reapOrphans() (reaped bool) {
 	for {
-		if pid, _ := syscall.Wait4(-p.pid, nil, unix.WNOHANG, nil); pid <= 0 {
+		if pid, _ := syscall.Wait4(-p.pid, nil, noHang, nil); pid <= 0 {
 			return reaped
 		}
 		reaped = true

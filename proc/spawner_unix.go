@@ -8,6 +8,8 @@ import (
 	"sync"
 )
 
+// maxSpawners is bounded by GOMAXPROCS too. A fork holds a processor, and a
+// spawner that has to wait for one is late in arming its child's lifeline.
 const maxSpawners = 4
 
 // spawners are the few threads that fork. A fork blocks its thread, so a
@@ -55,7 +57,7 @@ func onSpawner(ctx context.Context, job func() error) error {
 		return <-result
 	default:
 	}
-	if spawners.threads < maxSpawners {
+	if spawners.threads < maxSpawners && spawners.threads < runtime.GOMAXPROCS(0) {
 		spawners.threads++
 		go spawn(jobs)
 	}

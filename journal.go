@@ -1,6 +1,7 @@
 package swarm
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"sync/atomic"
@@ -113,20 +114,19 @@ func (j *journal) status() JournalStatus {
 // Errors are those of [Handoff.Tail]. Once the swarm has shut down, the sequence
 // ends, without an error, at what is then the end of the journal.
 func (s *Swarm) Events(ctx context.Context, after uint64) iter.Seq2[Entry[Event], error] {
-	j := s.journal
+	h := s.journal.handoff
+	start, pinErr := h.pin(ctx, after)
 	if after == Latest {
-		// If this fails, Tail tries again and yields the error.
-		if head, err := j.store.Head(ctx); err == nil {
-			after = head
-		}
+		after = start.position
 	}
 	return func(yield func(Entry[Event], error) bool) {
 		running, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.done, cancel)()
 
-		position, shutDown := after, false
-		for e, err := range j.handoff.Tail(running, after) {
+		t, position, shutDown := start, after, false
+		t.ctx = running
+		for e, err := range t.entries(pinErr) {
 			if shutDown = err != nil && running.Err() != nil && ctx.Err() == nil; shutDown {
 				break
 			}
@@ -138,22 +138,26 @@ func (s *Swarm) Events(ctx context.Context, after uint64) iter.Seq2[Entry[Event]
 			}
 		}
 		if shutDown && position != Latest {
-			j.remainder(ctx, position, yield)
+			s.journal.remainder(ctx, position, yield)
 		}
 	}
 }
 
 // remainder yields what the journal holds now past the position.
 func (j *journal) remainder(ctx context.Context, position uint64, yield func(Entry[Event], error) bool) {
-	head, err := j.store.Head(ctx)
+	end, err := j.handoff.pin(ctx, Latest)
+	head := end.position
 	if err == nil && position == Oldest {
-		var kept []Entry[Event]
-		if kept, err = j.store.Read(ctx, 0, 1); len(kept) == 0 {
-			position = head
-		}
+		err = end.bounded(func(ctx context.Context) error {
+			first, err := end.first(ctx, head)
+			if first > head { // nothing is kept
+				position = head
+			}
+			return err
+		})
 	}
 	if err != nil {
-		yield(Entry[Event]{}, err)
+		yield(Entry[Event]{}, cmp.Or(ctx.Err(), err))
 		return
 	}
 	if position == head {

@@ -205,3 +205,29 @@ func TestEventsEndWithTheSwarm(t *testing.T) {
 		assert.ErrorIs(t, errs[0], swarm.ErrPastHead)
 	})
 }
+
+type deafJournal struct{ swarm.Store[swarm.Event] }
+
+func (deafJournal) Head(ctx context.Context) (uint64, error) { return 0, untilStopped(ctx) }
+
+func TestEventsSayWhenTheJournalDoesNotAnswer(t *testing.T) {
+	journal := newFaultyJournal(t, nil)
+	journal.mended.Store(true)
+	onRigWith(t, swarm.Options{Journal: deafJournal{journal}}, nil, func(t *testing.T, r *rig) {
+		firstError := func(after uint64) error {
+			result := make(chan error, 1)
+			go func() {
+				for _, err := range r.Swarm.Events(t.Context(), after) {
+					result <- err
+					return
+				}
+			}()
+			r.Advance(30 * time.Second)
+			require.Len(t, result, 1)
+			return <-result
+		}
+		assert.ErrorContains(t, firstError(swarm.Latest), "no answer")
+		require.NoError(t, r.shutDown())
+		assert.ErrorContains(t, firstError(swarm.Oldest), "no answer")
+	})
+}

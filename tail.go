@@ -20,19 +20,30 @@ import (
 // sees whatever is committed from then on. All other work begins with the range
 // and ends with it. Each range over the sequence starts at the same position.
 func (h *Handoff[T]) Tail(ctx context.Context, after uint64) iter.Seq2[Entry[T], error] {
-	start := tail[T]{h: h, ctx: ctx, position: after}
-	var pinErr error
+	start, pinErr := h.pin(ctx, after)
+	return start.entries(pinErr)
+}
+
+// pin returns a tail at the position. For Latest, it stays at Latest if the
+// store fails.
+func (h *Handoff[T]) pin(ctx context.Context, after uint64) (start tail[T], err error) {
+	start = tail[T]{h: h, ctx: ctx, position: after}
 	switch after {
 	case Oldest:
 		start.position, start.fromOldest = 0, true
 	case Latest:
-		pinErr = start.bounded(start.open)
+		err = start.bounded(start.open)
 	}
+	return start, err
+}
+
+// entries ranges over copies of t, each of which first deals with pinErr.
+func (t *tail[T]) entries(pinErr error) iter.Seq2[Entry[T], error] {
 	return func(yield func(Entry[T], error) bool) {
-		t := start
-		t.yield, t.retries = yield, h.retries()
-		h.tails.Add(1)
-		defer h.tails.Add(-1)
+		t := *t
+		t.yield, t.retries = yield, t.h.retries()
+		t.h.tails.Add(1)
+		defer t.h.tails.Add(-1)
 		defer t.leave()
 		for err := pinErr; t.goOn(err); {
 			err = t.step()

@@ -1,0 +1,35 @@
+// Command swarmhost keeps copies of a program running with swarm, with every
+// default guarantee on and the least backoff. Usage: swarmhost COUNT PROGRAM
+package main
+
+import (
+	"context"
+	"log"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/proc"
+)
+
+func main() {
+	count, err := strconv.Atoi(os.Args[1])
+	if err != nil {
+		log.Fatal(err)
+	}
+	s, err := swarm.New(swarm.Options{Logger: slog.New(slog.DiscardHandler)}, swarm.Pool{
+		Name: "p", Slots: count, Runner: proc.Command{Path: os.Args[2]}, Backoff: swarm.BackoffOptions{Base: 1, Cap: 1},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	err = s.Run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}

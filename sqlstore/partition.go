@@ -11,9 +11,14 @@ import (
 	"github.com/swarm/swarm"
 )
 
-// maxPause bounds the wait between two tries for a lock. It does not grow,
-// because SQLite has no queue: whoever waited longest would try least often.
-const maxPause = 4 * time.Millisecond
+// The wait between two tries for a lock does not grow with their number, because
+// SQLite has no queue: whoever had waited longest would try least often. It does
+// grow with what a try costs, so that waiters leave the holder a processor.
+const (
+	shortPause = 4 * time.Millisecond
+	longPause  = 100 * time.Millisecond
+	pauseRatio = 20
+)
 
 // A partition is the rows of one log, as bytes.
 type partition struct {
@@ -101,11 +106,13 @@ func attempt[R any](ctx context.Context, p *partition, try func(context.Context)
 	ctx, cancel := context.WithTimeout(ctx, p.options.Timeout)
 	defer cancel()
 	for {
+		began := time.Now()
 		result, err := try(ctx)
 		if err == nil {
 			return result, nil
 		}
-		if p.engine.contended(err) && pause(ctx, rand.N(maxPause)) == nil {
+		wait := rand.N(min(max(shortPause, pauseRatio*time.Since(began)), longPause))
+		if p.engine.contended(err) && pause(ctx, wait) == nil {
 			continue
 		}
 		// Drivers word the end of a context in their own ways.

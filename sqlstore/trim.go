@@ -75,8 +75,8 @@ func (p *partition) trim(ctx context.Context, keep retention) (deleted int64, er
 	columns := func(c *candidate) []any { return []any{&c.seq, &c.appended, &c.size} }
 	for after := int64(0); after < keep.through; {
 		if after > 0 {
-			// Long enough for every writer that polls for the lock to try once.
-			if err := pause(ctx, maxPause); err != nil {
+			// Writers that poll for the lock get their turn.
+			if err := pause(ctx, shortPause); err != nil {
 				return deleted, err
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/integration/internal/postgres"
 	"github.com/swarm/swarm/sqlstore"
 	"github.com/swarm/swarm/swarmtest"
 )
@@ -35,22 +36,24 @@ var (
 	format1Bytes = []string{"", "\x00\xff'\\", "007"}
 )
 
-// restore loads a fixture into an empty database.
-func restore(t *testing.T, d database, name string) {
+// restore loads a fixture into an empty database like d, and returns that.
+func restore(t *testing.T, d database, name string) database {
 	if d.Dialect == sqlstore.SQLite {
 		file, err := os.ReadFile("testdata/" + name + ".sqlite")
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(d.DSN, file, 0o600))
-		return
+		return d
 	}
+	d.DSN = postgres.Shared(t).Database(t) // a dump names its own schema
 	dump, err := os.ReadFile("testdata/" + name + ".sql")
 	require.NoError(t, err)
 	execute(t, d.connect(t), string(dump))
+	return d
 }
 
 func TestFormat1Opens(t *testing.T) {
 	onBoth(t, func(t *testing.T, d database) {
-		restore(t, d, "format1")
+		d = restore(t, d, "format1")
 		db, clock := d.connect(t), swarmtest.NewClock()
 		options := func(partition string) sqlstore.Options {
 			return sqlstore.Options{Dialect: d.Dialect, Partition: partition, Clock: clock}

@@ -52,7 +52,7 @@ func newSQLite(t testing.TB) database {
 }
 
 func newPostgres(t testing.TB) database {
-	return database{sqlstore.Postgres, postgres.Shared(t).Database(t)}
+	return database{sqlstore.Postgres, postgres.Shared(t).Schema(t)}
 }
 
 func onBoth(t *testing.T, test func(*testing.T, database)) {

@@ -38,7 +38,7 @@ rm -rf "$2"`
 type Cluster struct {
 	dir, port, password string
 	owner               *syscall.Credential // nil unless the tests run as root, which PostgreSQL refuses
-	databases           int
+	added               int
 
 	guard   *exec.Cmd
 	toGuard io.WriteCloser
@@ -124,18 +124,30 @@ func (c *Cluster) command(path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Database creates an empty database and returns its URL, to which more
-// parameters can be joined with "&".
+// Schema creates an empty schema, and returns a URL that has it as its search
+// path. More parameters can be joined with "&".
+func (c *Cluster) Schema(t testing.TB) string {
+	t.Helper()
+	return c.url("postgres") + "&search_path=" + c.add(t, "SCHEMA")
+}
+
+// Database creates an empty database and returns its URL. Each one slows the
+// recovery from a crash, so prefer [Cluster.Schema].
 func (c *Cluster) Database(t testing.TB) string {
+	t.Helper()
+	return c.url(c.add(t, "DATABASE"))
+}
+
+func (c *Cluster) add(t testing.TB, kind string) (name string) {
 	t.Helper()
 	admin, err := sql.Open("pgx", c.url("postgres"))
 	require.NoError(t, err)
 	defer admin.Close()
-	c.databases++
-	name := fmt.Sprint("test", c.databases)
-	_, err = admin.Exec("CREATE DATABASE " + name)
+	c.added++
+	name = fmt.Sprint("test", c.added)
+	_, err = admin.Exec("CREATE " + kind + " " + name)
 	require.NoError(t, err)
-	return c.url(name)
+	return name
 }
 
 func (c *Cluster) url(database string) string {

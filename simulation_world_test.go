@@ -149,7 +149,7 @@ func (w *world) heal() {
 			w.send(&call{verb: callResume, pool: p.name})
 		}
 	}
-	for revived := true; revived && !w.check.stopping; {
+	for revived, start := true, w.steps; revived && !w.check.stopping; {
 		w.step()
 		for start := w.steps; w.check.lag() != "" && !w.check.stopping; {
 			if w.next() == never || w.steps > start+5000 {
@@ -164,7 +164,11 @@ func (w *world) heal() {
 				revived = true
 			}
 		}
-		w.check.must(w.steps < 50_000, "slots that gave up are not revived")
+		// A Restart that the next one overtakes at once would revive nothing.
+		for sent := w.steps; revived && (w.steps == sent || len(w.check.open) > 0 && w.next() != never && w.steps < sent+300); {
+			w.advance()
+		}
+		w.check.must(w.steps < start+5000, "slots that gave up are not revived")
 	}
 	if !w.check.stopping {
 		w.check.recovered(w.core)

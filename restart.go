@@ -246,9 +246,14 @@ func (c *core) rollBack(p *pool, failure *RolloutError) {
 }
 
 // closeRollout leaves each slot with what it has. The Ops end once the children
-// that were dismissed have.
+// that were replaced or dismissed have.
 func (c *core) closeRollout(p *pool) {
 	c.cancelMoves(p, "the rollout failed")
+	for _, s := range p.slots {
+		if s.extra != nil && s.extra.asked {
+			c.dismiss(s.extra, "")
+		}
+	}
 	p.closing = append(p.closing, p.rollout.waiters...)
 	p.rollout = nil
 }

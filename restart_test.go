@@ -476,3 +476,12 @@ func TestScaleDownEndsWhenTheChildrenAreGone(t *testing.T) {
 		assert.Equal(t, "ready:v1 ready:v1", r.slots("web"))
 	})
 }
+
+func TestFailedRolloutEndsWhenTheChildrenThatItReplacedAreGone(t *testing.T) {
+	p := web("v1", 2, swarmtest.NewScript(slowStop, healthy).Slot(1, healthy, swarmtest.Behavior{ReadyAfter: time.Hour}))
+	p.Surge, p.Attempts, p.ReadyTimeout = 2, 1, 2*time.Second
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		require.ErrorIs(t, r.Wait(r.Restart("web")), swarm.ErrReadyTimeout)
+		assert.Equal(t, "ready:v1 ready:v1", r.slots("web"))
+	})
+}

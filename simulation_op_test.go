@@ -135,6 +135,8 @@ func (k *checker) opsSee(p *replayedPool, e *Event) {
 			continue
 		}
 		switch e.Kind {
+		case KindRolloutStarted: // the Op of a rollout that failed for good has no part in the next
+			op.rolling = op.rolling && (p.rollingOut || op == k.call)
 		case KindRolloutFailed, KindRollbackFailed:
 			op.failed = op.failed || op.rolling
 		case KindRolloutDone, KindRolledBack:
@@ -148,17 +150,18 @@ func (k *checker) opsSee(p *replayedPool, e *Event) {
 	}
 }
 
-// completed notes that a pool is on one spec again.
+// completed notes whether a pool is on one spec again.
 func (k *checker) completed(p *replayedPool, e *Event) {
-	if k.allOn(p, func(s *spec) bool { return s == p.want }) {
-		p.good = p.want
-		// An empty slot does not show what it will start.
-		p.mixed = p.mixed && e.Kind != KindRolledBack &&
-			!slices.ContainsFunc(k.open, func(op *opFacts) bool {
-				return op.target == p && op.rolling && op.verb != callRestartSlot && !op.reaffirms
-			})
+	whole := e.Kind == KindRolledBack || slices.ContainsFunc(k.open, func(op *opFacts) bool {
+		return op.target == p && op.rolling && op.verb != callRestartSlot && !op.reaffirms
+	})
+	switch {
+	case whole || !p.mixed:
+		k.must(k.allOn(p, func(s *spec) bool { return s == p.want }), "a rollout has left a slot behind")
+		p.good, p.mixed = p.want, false
+	case p.good != p.want:
+		p.good = nil // after a RestartSlot, an empty slot does not show what it is on
 	}
-	k.must(e.Kind != KindRolledBack || k.allOn(p, func(s *spec) bool { return s == p.want }), "a rollback has left a slot behind")
 }
 
 func (k *checker) allOn(p *replayedPool, ok func(*spec) bool) bool {

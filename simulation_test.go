@@ -49,7 +49,7 @@ func TestSimulation(t *testing.T) {
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, and all garbage
 	reached := map[string]int{}
-	done, seed := 0, *simSeed
+	done, failures, seed := 0, 0, *simSeed
 	for ; done < steps; seed++ {
 		w := newWorld(seed, reached)
 		if err := w.live(); err != nil {
@@ -57,8 +57,11 @@ func TestSimulation(t *testing.T) {
 			traced.trace = &strings.Builder{}
 			require.EqualError(t, traced.live(), err.Error(), "seed %d does not replay", seed)
 			lines := strings.Split(traced.trace.String(), "\n")
-			t.Fatalf("%s\n%v\nreplay it: go test -run 'TestSimulation$' -sim.seed %d -sim.steps 1 -sim.trace 1000",
+			t.Errorf("%s\n%v\nreplay it: go test -run 'TestSimulation$' -sim.seed %d -sim.steps 1 -sim.trace 1000",
 				strings.Join(lines[max(0, len(lines)-*simTrace):], "\n"), err, seed)
+			if failures++; failures > steps/simDefaultSteps/10 { // a long run is too dear to end at its first find
+				t.FailNow()
+			}
 		}
 		if done += w.steps; done%(5*simDefaultSteps) < w.steps {
 			t.Logf("%d steps, up to seed %d", done, seed)

@@ -34,7 +34,7 @@ func init() {
 	roles["busy host"] = func() {
 		// A child forks only once it is ready: until its lifeline is armed, only
 		// the leader is covered.
-		cmd := sh(`trap '' TERM HUP IO; read _; sleep 600 & echo grandchild $!; wait`)
+		cmd := sh(`trap '' TERM HUP IO; read _ || exit; sleep 600 & echo grandchild $!; wait`)
 		cmd.Prepare = openStdin
 		runHost(swarm.Pool{Slots: 300, Runner: cmd, Serve: func(_ context.Context, c *swarm.Child) error {
 			_, err := fmt.Fprintln(c.Value().(io.Writer))
@@ -193,8 +193,10 @@ func TestNothingSurvivesTheHost(t *testing.T) {
 			h := startHost(t, role("busy host"), nil)
 			h.await(t, "grandchild")
 			die(h)
-			eventually(t, "no descendant is left", func() bool { return len(h.survivors()) == 0 })
+			// Wait first: it lasts while any descendant holds the output pipe, and a
+			// scan can miss one that is just being forked.
 			require.Error(t, h.Wait())
+			eventually(t, "no descendant is left", func() bool { return len(h.survivors()) == 0 })
 			for _, pid := range h.numbers("grandchild") {
 				eventually(t, "the grandchild is dead", func() bool { return !alive(pid) })
 			}

@@ -301,3 +301,18 @@ func TestNeedLastsUntilTheChildrenOfAFailedRollbackHaveStopped(t *testing.T) {
 		assert.NoError(t, r.Wait(r.Remove("db")))
 	})
 }
+
+func TestStopOrderPassesThroughAPoolThatIsDownAlready(t *testing.T) {
+	db, app := swarmtest.NewScript(), swarmtest.NewScript()
+	pools := []swarm.Pool{
+		{Name: "db", Slots: 2, Runner: db, OneForAll: true, RestForOne: true},
+		{Name: "app", Runner: app, OneForAll: true, Needs: []string{"db"}}, needing("proxy", slowStop, "app"),
+	}
+	onRig(t, pools, func(t *testing.T, r *rig) {
+		app.Exit(0, errBoom)
+		r.mark()
+		db.Exit(0, errBoom)
+		r.Rest()
+		assert.Equal(t, []string{"0s stopping proxy/0", "2s stopping db/1"}, r.story(swarm.KindStopping))
+	})
+}

@@ -38,6 +38,18 @@ func (c *core) windDown(p *pool) {
 	}
 }
 
+// holdNeeds has the pools that wound down before p began to wait for it after
+// all, so that the order still passes through them.
+func (c *core) holdNeeds(p *pool) {
+	for _, need := range p.needs {
+		if need.halted {
+			need.halted = false
+			c.touchPool(need)
+			c.holdNeeds(need)
+		}
+	}
+}
+
 func (c *core) halt(p *pool) {
 	reason := "a child that it runs with crashed"
 	switch {
@@ -78,6 +90,7 @@ func (c *core) regroup(p *pool) {
 	if !p.windingDown() {
 		p.regroup = true
 		c.markDown(p)
+		c.holdNeeds(p)
 		c.emitPool(p, KindRegrouping)
 		c.touchPool(p)
 	}
@@ -131,6 +144,7 @@ func (c *core) beginStop(p *pool, cutShort error) {
 		return
 	}
 	p.stopping, p.halted, c.news = true, false, true
+	c.holdNeeds(p)
 	c.timers.set(&p.timer, never)
 	c.cancelMoves(p, "the rollout was cut short")
 	if r := p.rollout; r != nil {

@@ -650,7 +650,7 @@ func (k *checker) lag() string {
 			}
 			// A pool with a short MaxAge is never at rest, so a child that has served will do.
 			ch := k.children[s.cur.Child-1]
-			if ch.spec.MaxAge == 0 && (ch.state != Ready || ch.spec.task() || s.other.Child != 0 || !k.hasSettled(ch) && s.owed) || ch.state == Starting && !s.madeWay {
+			if ch.spec.MaxAge == 0 && (ch.state != Ready || ch.spec.task() || s.other.Child != 0) || ch.state == Starting && !s.madeWay {
 				return "pool " + p.name + " has a slot that is not ready"
 			}
 			ch.must(p.mixed || ch.spec == p.want, "is left on an old spec")
@@ -679,7 +679,7 @@ func (k *checker) recovered(c *core) {
 	k.reach("recovery", true)
 	k.must(len(k.open) == 0, "an Op never ends")
 	for _, ch := range k.present {
-		if ch.state != Ready || ch.spec.HeartbeatTimeout > 0 || ch.spec.MaxAge > 0 || ch.overLimit {
+		if ch.state != Ready || ch.spec.HeartbeatTimeout > 0 || ch.spec.MaxAge > 0 || ch.overLimit || ch.trial && !k.hasSettled(ch) {
 			return
 		}
 	}

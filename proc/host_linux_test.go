@@ -32,8 +32,8 @@ import (
 // events, and shuts down when its standard input ends.
 func init() {
 	roles["busy host"] = func() {
-		// A child forks only once it is ready: until its lifeline is armed, only
-		// the leader is covered.
+		// A child forks only once it is ready, since the portable back end covers
+		// only the leader until then.
 		cmd := sh(`trap '' TERM HUP IO; read _ || exit; sleep 600 & echo grandchild $!; wait`)
 		cmd.Prepare = openStdin
 		runHost(swarm.Pool{Slots: 300, Runner: cmd, Serve: func(_ context.Context, c *swarm.Child) error {
@@ -302,7 +302,8 @@ func TestAHostThatIgnoresSignalsStillStops(t *testing.T) {
 	onBothBackEnds(t, func(t *testing.T) {
 		h := startHost(t, role("deaf host"), nil)
 		pid := h.awaitNumber(t, "event ready")
-		assert.Contains(t, h.stop(t), "event killed")
+		// Only where the signal's action is inherited does it take the kill.
+		assert.Equal(t, !proc.ArmsBeforeExec(), strings.Contains(h.stop(t), "event killed"))
 		assert.False(t, alive(pid))
 	})
 }
@@ -353,7 +354,12 @@ func threads() int { return len(must(os.ReadDir("/proc/self/task"))) }
 
 func TestAChildInheritsOnlyItsOwnDescriptors(t *testing.T) {
 	onBothBackEnds(t, func(t *testing.T) {
-		inherited := string(must(exec.Command("ls", "/proc/self/fd").Output()))
+		inherited := "0\n1\n2\n3\n" // the last is the folder that ls reads
+		if proc.ArmsBeforeExec() {
+			defer unix.Close(must(unix.Open(os.DevNull, unix.O_RDONLY, 0))) // not even one without close-on-exec
+		} else {
+			inherited = string(must(exec.Command("ls", "/proc/self/fd").Output()))
+		}
 		busy, _ := printing(sh("exit 1"))
 		busy.Ready = proc.Notify()
 		start(t, swarm.Pool{Slots: 4, Runner: busy, Backoff: eager})

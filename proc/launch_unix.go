@@ -15,6 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// closedFile stands in launch.files for a descriptor that stays closed.
+const closedFile = ^uintptr(0)
+
 // launch is what one fork needs.
 type launch struct {
 	program         string // as the host named it, for errors
@@ -22,6 +25,7 @@ type launch struct {
 	argv, env       []string
 	user            *User
 	hostDeathSignal syscall.Signal
+	listenPID       bool // LISTEN_PID is to be the child's pid
 
 	files []uintptr // the child's descriptors, from 0
 	owned []int     // closed after the fork
@@ -76,10 +80,10 @@ const (
 	envPath   = "/usr/bin/env"
 )
 
-// setListenPID starts the program through a shell that sets LISTEN_PID and then
-// becomes the program, since Go runs no code between fork and exec. Everything
-// travels as an argument of the script, never as its text.
-func (l *launch) setListenPID() error {
+// throughShell starts the program through a shell that sets LISTEN_PID and then
+// becomes the program, since ForkExec cannot. Everything travels as an argument
+// of the shell's script, never as its text.
+func (l *launch) throughShell() error {
 	// The shell would turn these faults into an exit status.
 	if _, err := exec.LookPath(l.pathFromHost()); err != nil {
 		if errno, ok := errors.AsType[syscall.Errno](err); ok {
@@ -144,7 +148,7 @@ func (l *launch) addCopy(c syscall.Conn) error {
 // listener: the host's Accept would then block a thread and outlast Close.
 func (l *launch) addFile(f *os.File) error {
 	if f == nil {
-		l.files = append(l.files, ^uintptr(0))
+		l.files = append(l.files, closedFile)
 		return nil
 	}
 	if err := l.addCopy(f); err != nil {

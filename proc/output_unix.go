@@ -61,6 +61,7 @@ func (r *running) addOutput(l *launch, name string, w io.Writer) error {
 		return err
 	}
 	l.addOwned(writeEnd)
+	readEnd = park(readEnd)
 	o := &output{source: source{fd: readEnd}, name: name, run: r, writer: w, awaited: awaited}
 	if merged, ok := w.(*LineWriter); ok {
 		w = merged.out

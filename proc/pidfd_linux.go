@@ -19,6 +19,7 @@ func (p *process) watchPidfd() bool {
 		unix.Close(fd)
 		return false
 	}
+	fd = park(fd)
 	p.pidfd = &source{fd: fd}
 	p.pidfd.watch(func() error {
 		exited, err := hasExited(fd)

@@ -49,28 +49,48 @@ func startProcess(ctx context.Context, build func(*launch) error) (*process, err
 	return p, nil
 }
 
+var errNoScript = errors.New("this system starts children only through package syscall")
+
 func (p *process) fork(l *launch) (err error) {
+	if p.lifeline, err = newLifeline(l.hostDeathSignal); err != nil {
+		return err
+	}
+	if p.pid, err = forkArmed(l, p.lifeline); errors.Is(err, errNoScript) {
+		err = p.forkThenArm(l)
+	} else if err != nil {
+		err = l.explain(err)
+	}
+	if err != nil {
+		p.lifeline.close()
+		return err
+	}
+	if portableOnly.Load() || !p.watchPidfd() {
+		go p.reap()
+	}
+	return nil
+}
+
+// forkThenArm leaves a moment in which only the leader would die with the host.
+func (p *process) forkThenArm(l *launch) (err error) {
+	if l.listenPID {
+		if err := l.throughShell(); err != nil {
+			return err
+		}
+	}
 	sys := &syscall.SysProcAttr{Setpgid: true}
 	if u := l.user; u != nil {
 		sys.Credential = &syscall.Credential{Uid: u.UID, Gid: u.GID, Groups: u.Groups}
 	}
-	if p.lifeline, err = newLifeline(l.hostDeathSignal, sys); err != nil {
-		return err
-	}
+	dieWithHost(sys, l.hostDeathSignal)
 	p.pid, err = syscall.ForkExec(l.path, l.argv, &syscall.ProcAttr{Dir: l.dir, Env: l.env, Files: l.files, Sys: sys})
 	if err != nil {
-		p.lifeline.close()
 		return l.explain(err)
 	}
 	// ESRCH: the child has exited already, and the host has reaped it.
 	if err := p.lifeline.arm(p.pid); err != nil && !errors.Is(err, unix.ESRCH) {
 		p.kill()
 		p.reap()
-		p.lifeline.close()
 		return fmt.Errorf("lifeline: %w", err)
-	}
-	if portableOnly.Load() || !p.watchPidfd() {
-		go p.reap()
 	}
 	return nil
 }

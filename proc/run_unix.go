@@ -95,10 +95,7 @@ func (r *running) build(l *launch) error {
 	if len(r.SocketNames) > 0 {
 		protocol = append(protocol, "LISTEN_FDNAMES="+strings.Join(r.SocketNames, ":"))
 	}
-	l.env = r.environment(protocol...)
-	if len(sockets) > 0 {
-		return l.setListenPID()
-	}
+	l.env, l.listenPID = r.environment(protocol...), len(sockets) > 0
 	return nil
 }
 

@@ -63,7 +63,9 @@ func blocks(t *testing.T, l net.Listener) (blocks bool) {
 	return blocks
 }
 
-func TestSocketsArePassedInOrder(t *testing.T) {
+func TestSocketsArePassedInOrder(t *testing.T) { onBothBackEnds(t, socketsArePassedInOrder) }
+
+func socketsArePassedInOrder(t *testing.T) {
 	t.Chdir(t.TempDir()) // for a short address
 	tcp, local := listen(t, "tcp", "127.0.0.1:0"), listen(t, "unix", "socket")
 	udp := must(net.ListenPacket("udp", "127.0.0.1:0"))
@@ -96,6 +98,10 @@ func TestTheHostsListenerKeepsItsMode(t *testing.T) {
 }
 
 func TestPassingSocketsLosesNoVariableOrArgument(t *testing.T) {
+	onBothBackEnds(t, passingSocketsLosesNothing)
+}
+
+func passingSocketsLosesNothing(t *testing.T) {
 	shared := []net.Listener{listen(t, "tcp", "127.0.0.1:0")}
 	env := []string{"a.b=dot", "-x=dash", "1st=digit", "é=accent", "IFS=:", "OPTIND=x", "PLAIN=$(false) 'x'"}
 	assert.Subset(t, strings.Split(outputOf(t, proc.Command{Path: "env", Env: env, Listeners: shared}), "\n"), env)

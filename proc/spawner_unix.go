@@ -8,8 +8,7 @@ import (
 	"sync"
 )
 
-// maxSpawners is bounded by GOMAXPROCS too. A fork holds a processor, and a
-// spawner that has to wait for one is late in arming its child's lifeline.
+// maxSpawners is bounded by GOMAXPROCS too, since a fork holds a processor.
 const maxSpawners = 4
 
 // spawners are the few threads that fork. A fork blocks its thread, so a

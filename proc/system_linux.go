@@ -16,10 +16,28 @@ func newPipe() (r, w int, err error) {
 }
 
 func newDatagramSocket() (int, error) {
-	return unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return 0, err
+	}
+	return park(fd), nil
 }
 
 func duplicate(fd uintptr) (int, error) { return unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }
+
+// park moves a descriptor that lasts as long as its child out of the low numbers,
+// if it can. That leaves them to the files that a fork passes on, and the table
+// is copied only up to those.
+func park(fd int) int {
+	const low = 256
+	if fd < low {
+		if moved, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, low); err == nil {
+			unix.Close(fd)
+			return moved
+		}
+	}
+	return fd
+}
 
 // unread is the number of bytes in a pipe.
 func unread(fd int) int {
@@ -32,14 +50,16 @@ func unread(fd int) int {
 // close them in either order.
 type lifeline [2]int
 
-// newLifeline does all that it can before the fork, to keep short the time in
-// which only Pdeathsig, and so only the leader, is covered.
-func newLifeline(sig syscall.Signal, attr *syscall.SysProcAttr) (lifeline, error) {
+// newLifeline leaves only the owner to be set.
+func newLifeline(sig syscall.Signal) (lifeline, error) {
 	r, w, err := newPipe()
 	if err != nil {
 		return lifeline{}, err
 	}
-	l := lifeline{r, w}
+	l := lifeline{park(r), park(w)}
+	// Once a user's pipes may hold 64 MiB in all, the kernel makes that user's new
+	// ones tiny. At the usual size a thousand lifelines would do that.
+	_, _ = unix.FcntlInt(uintptr(l[0]), unix.F_SETPIPE_SZ, 1) // it works at any size
 	if err = l.set(unix.F_SETSIG, int(sig)); err == nil {
 		err = l.set(unix.F_SETFL, unix.O_ASYNC)
 	}
@@ -47,9 +67,10 @@ func newLifeline(sig syscall.Signal, attr *syscall.SysProcAttr) (lifeline, error
 		l.close()
 		return lifeline{}, err
 	}
-	attr.Pdeathsig = sig
 	return l, nil
 }
+
+func dieWithHost(attr *syscall.SysProcAttr, sig syscall.Signal) { attr.Pdeathsig = sig }
 
 // arm binds the group itself and not its number, so a close after the group's
 // end signals nobody.

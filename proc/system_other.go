@@ -62,7 +62,11 @@ func unread(fd int) int {
 // lifeline does nothing here: it needs F_SETSIG, which only Linux has.
 type lifeline struct{}
 
-func newLifeline(syscall.Signal, *syscall.SysProcAttr) (lifeline, error) { return lifeline{}, nil }
+func newLifeline(syscall.Signal) (lifeline, error) { return lifeline{}, nil }
+
+func dieWithHost(*syscall.SysProcAttr, syscall.Signal) {}
+
+func park(fd int) int { return fd }
 
 func (lifeline) arm(int) error { return nil }
 

@@ -7,6 +7,9 @@
 // If the new copies fail, it logs why, and the old ones go on serving. SIGINT or
 // SIGTERM shuts down, and a second one kills. With -http ADDR it serves a status
 // page. supervise.service runs it under systemd.
+//
+// gunicorn says that it is ready before it has loaded the application. Give it
+// --preload, or make -settle longer than the application takes to load.
 package main
 
 import (
@@ -35,6 +38,7 @@ var (
 	copies = flag.Int("n", 1, "how many `copies` to run")
 	listen = flag.String("listen", "", "listen on this TCP `address`, and pass the socket to each copy by LISTEN_FDS")
 	notify = flag.Bool("notify", false, "a copy is ready when it sends READY=1 by sd_notify, and not as soon as it starts")
+	settle = flag.Duration("settle", time.Second, "how long a new copy must stay ready before an old one is stopped")
 	status = flag.String("http", "", "serve the status page on this `address`, to anyone who can reach it")
 )
 
@@ -86,7 +90,7 @@ func run(program string, args []string) error {
 		slog.Info("listening", "address", l.Addr())
 	}
 	pool := filepath.Base(program)
-	s, err := swarm.New(swarm.Options{}, swarm.Pool{Name: pool, Slots: *copies, Runner: command})
+	s, err := swarm.New(swarm.Options{}, swarm.Pool{Name: pool, Slots: *copies, Runner: command, Settle: *settle})
 	if err != nil {
 		return err
 	}

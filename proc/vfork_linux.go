@@ -1,0 +1,206 @@
+//go:build amd64 || arm64
+
+package proc
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// syscall.ForkExec lets a child do only a fixed list of things before its exec,
+// and that list lacks three:
+//
+//   - Arming the lifeline. If the host does that once the fork returns, a host
+//     that is killed in between leaves whatever the child has forked by then.
+//   - Not copying the host's descriptors, which makes each start of a large fleet
+//     slower than the one before.
+//   - Setting LISTEN_PID without a shell.
+//
+// So the host writes a script of system calls, and a few lines of assembly run
+// it in the child. No Go code runs there, and nothing of the runtime's is used.
+
+// step is one system call. The assembly relies on this layout.
+type step struct {
+	trap   uintptr
+	args   [4]uintptr
+	result int
+}
+
+// vfork clones the calling thread, and returns the pid or a negative errno once
+// the child has left the shared memory. The kernel writes the pid to *pid before
+// the child runs. The child makes the calls from *steps on, and exits with 127 at
+// the first that fails; the last must not return. All signals must be blocked.
+func vfork(flags uintptr, pid *int32, steps *step) int
+
+type script struct {
+	steps []step
+	held  []unsafe.Pointer // what the steps point to, kept alive and off the stack, which may move
+	owner struct{ kind, pid int32 }
+}
+
+func (s *script) add(trap uintptr, args ...uintptr) {
+	s.steps = append(s.steps, step{trap: trap})
+	copy(s.steps[len(s.steps)-1].args[:], args)
+}
+
+func hold[T any](s *script, p *T) uintptr {
+	s.held = append(s.held, unsafe.Pointer(p))
+	return uintptr(unsafe.Pointer(p))
+}
+
+// run needs a locked thread. Until the child unshares it, it has the host's own
+// descriptor table.
+func (s *script) run() (pid int, err error) {
+	var all, before unix.Sigset_t
+	all.Val[0] = ^all.Val[0]
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
+		return 0, err
+	}
+	const flags = unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_FILES | unix.CLONE_PARENT_SETTID
+	pid = vfork(flags|uintptr(unix.SIGCHLD), &s.owner.pid, &s.steps[0])
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) // the same call has just worked
+	if pid < 0 {
+		return 0, syscall.Errno(-pid)
+	}
+	for _, step := range s.steps {
+		if step.result < 0 {
+			for _, err = unix.Wait4(pid, nil, 0, nil); errors.Is(err, unix.EINTR); {
+				_, err = unix.Wait4(pid, nil, 0, nil)
+			}
+			return 0, syscall.Errno(-step.result)
+		}
+	}
+	return pid, nil
+}
+
+const lastFD = ^uintptr(0) >> 32
+
+// scriptsWork is false before Linux 5.9, and under sandboxes and emulators that
+// lack close_range or do not share a child's memory.
+var scriptsWork = sync.OnceValue(func() bool {
+	s := new(script)
+	s.add(unix.SYS_CLOSE_RANGE, 0, lastFD, unix.CLOSE_RANGE_UNSHARE)
+	s.add(unix.SYS_CLOSE, 0) // fails, which ends the child
+	pid, err := s.run()
+	if err == nil {
+		_, _ = unix.Wait4(pid, nil, 0, nil) // its failure went unseen
+	}
+	return errors.Is(err, unix.EBADF) || errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM)
+})
+
+// forkArmed starts a child whose lifeline is armed before its program runs. It
+// returns errNoScript where that cannot be done.
+func forkArmed(l *launch, line lifeline) (pid int, err error) {
+	if portableOnly.Load() || !scriptsWork() || l.listenPID && !procShowsSelf() {
+		return 0, errNoScript
+	}
+	s := &script{steps: make([]step, 0, maxSignal+len(l.files)+16)}
+
+	const ownerIsGroup = 2 // F_OWNER_PGRP
+	s.owner.kind = ownerIsGroup
+	s.add(unix.SYS_SETPGID, 0, 0)
+	for _, fd := range line {
+		s.add(unix.SYS_FCNTL, uintptr(fd), unix.F_SETOWN_EX, hold(s, &s.owner))
+	}
+	if err := s.placeFiles(l); err != nil {
+		return 0, err
+	}
+	if limit := childFileLimit(); limit != nil {
+		s.add(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, hold(s, limit), 0)
+	}
+	if u := l.user; u != nil {
+		s.add(unix.SYS_SETGROUPS, uintptr(len(u.Groups)), hold(s, unsafe.SliceData(u.Groups)))
+		s.add(unix.SYS_SETGID, uintptr(u.GID))
+		s.add(unix.SYS_SETUID, uintptr(u.UID))
+	}
+	// This reaches a leader that moves to another group. A change of user clears it.
+	s.add(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(l.hostDeathSignal))
+	s.resetSignals()
+	if err := s.exec(l); err != nil {
+		return 0, err
+	}
+	return s.run()
+}
+
+// placeFiles leaves the child with its own files and no others. Only the part of
+// the table up to the highest of them is copied, which park keeps small.
+func (s *script) placeFiles(l *launch) error {
+	count := len(l.files)
+	sources, end := slices.Clone(l.files), uintptr(0)
+	for i, fd := range sources {
+		if fd == closedFile {
+			continue
+		}
+		if fd < uintptr(count) { // it could be overwritten before its turn
+			moved, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, count)
+			if err != nil {
+				return err
+			}
+			l.owned, sources[i] = append(l.owned, moved), uintptr(moved)
+		}
+		end = max(end, sources[i]+1)
+	}
+	s.add(unix.SYS_CLOSE_RANGE, end, lastFD, unix.CLOSE_RANGE_UNSHARE)
+	for i, fd := range sources {
+		if fd == closedFile {
+			s.add(unix.SYS_CLOSE_RANGE, uintptr(i), uintptr(i), 0)
+		} else {
+			s.add(unix.SYS_DUP3, fd, uintptr(i), 0)
+		}
+	}
+	s.add(unix.SYS_CLOSE_RANGE, uintptr(count), lastFD, 0)
+	return nil
+}
+
+// resetSignals drops the host's handlers, which must never run in the child, and
+// only then lets signals in. What the host ignores, the child does not.
+func (s *script) resetSignals() {
+	const setSize = maxSignal / 8
+	zeros := hold(s, new([4]uint64)) // both the default action and the empty set
+	for sig := syscall.Signal(1); sig <= maxSignal; sig++ {
+		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
+			s.add(unix.SYS_RT_SIGACTION, uintptr(sig), zeros, 0, setSize)
+		}
+	}
+	s.add(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zeros, 0, setSize)
+}
+
+func (s *script) exec(l *launch) error {
+	const listenPID = "LISTEN_PID="
+	env := l.env
+	if l.listenPID {
+		env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, listenPID) })
+	}
+	names, err1 := syscall.SlicePtrFromStrings([]string{l.path, l.dir, "/proc/self"})
+	argv, err2 := syscall.SlicePtrFromStrings(l.argv)
+	envp, err3 := syscall.SlicePtrFromStrings(env)
+	if err1 != nil || err2 != nil || err3 != nil {
+		return unix.EINVAL // a NUL
+	}
+	if l.listenPID {
+		// The link's target is the pid in decimal, and the zeros after it end the entry.
+		const room = 16
+		entry := append([]byte(listenPID), make([]byte, room)...)
+		s.add(unix.SYS_READLINKAT, 0, hold(s, names[2]), hold(s, &entry[len(listenPID)]), room-1)
+		envp = slices.Insert(envp, 0, &entry[0])
+	}
+	if l.dir != "" {
+		s.add(unix.SYS_CHDIR, hold(s, names[1]))
+	}
+	s.add(unix.SYS_EXECVE, hold(s, names[0]), hold(s, &argv[0]), hold(s, &envp[0]))
+	return nil
+}
+
+// procShowsSelf is false without /proc, or with that of another pid namespace.
+func procShowsSelf() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
+}

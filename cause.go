@@ -1,6 +1,7 @@
 package swarm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ type cause struct {
 	signal string
 
 	canceled bool // it says that a context was cancelled
+	ofHook   bool // it came from Serve
 }
 
 // cleanExit stands in where a clean exit has to be told as a failure.
@@ -52,6 +54,14 @@ func (c *cause) read() {
 		c.stack, c.canceled = clip(e.Stack, maxStack), false
 	} else if e, ok := errors.AsType[*ExitError](c.err); ok {
 		c.code, c.signal = e.Code, clip(e.Signal, maxLabel)
+	}
+}
+
+// then tells of c and of the exit that followed it.
+func (c *cause) then(exit *cause) *cause {
+	return &cause{
+		err: errors.Join(c, exit), text: clip(c.text+"; then "+exit.text, maxText),
+		stack: cmp.Or(c.stack, exit.stack), code: exit.code, signal: exit.signal,
 	}
 }
 

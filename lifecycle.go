@@ -195,7 +195,11 @@ func (c *core) onExit(ch *child, why *cause) {
 	if ch.inService() {
 		c.leaveService(ch)
 	}
-	// A missed deadline stays the cause, whatever the stop then led to.
+	// A missed deadline stays the cause, whatever the stop then led to. A hook's
+	// error may be only the first sign of the child's death, such as a broken pipe.
+	if first := ch.cause; first != nil && first.ofHook && why != nil {
+		ch.cause = first.then(why)
+	}
 	ch.cause = cmp.Or(ch.cause, why)
 	switch {
 	case ch.asked:
@@ -212,7 +216,7 @@ func (c *core) onServed(ch *child, why *cause) {
 	c.tell(ch, orderDrain) // for whatever the hook started under its context
 	if why != nil {
 		wrapped := *why
-		wrapped.text = "Serve: " + why.text
+		wrapped.text, wrapped.ofHook = "Serve: "+why.text, true
 		if ch.phase == phaseReady {
 			c.onDied(ch, &wrapped)
 		} else if ch.counted {

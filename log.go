@@ -41,7 +41,7 @@ func (e *Event) level() slog.Level {
 		}
 		return slog.LevelInfo
 	case KindRolloutStarted, KindRolloutDone, KindRollingBack, KindRolledBack, KindRecycling,
-		KindDone, KindScaled, KindRemoved, KindPaused, KindResumed, KindSignaled:
+		KindDone, KindScaled, KindRemoved, KindPaused, KindResumed, KindSignaled, KindRegrouping:
 		return slog.LevelInfo
 	default:
 	}

@@ -88,3 +88,16 @@ func TestServeThatFailsIsACrash(t *testing.T) {
 		})
 	}
 }
+
+func TestServeThatFailsFirstDoesNotHideHowTheChildDied(t *testing.T) {
+	p := web("", 1, swarm.Func(func(ctx context.Context) error {
+		<-ctx.Done()
+		return &swarm.ExitError{Code: -1, Signal: "SIGKILL"}
+	}))
+	p.Serve = func(context.Context, *swarm.Child) error { return errBoom }
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		exit := r.pool("web").Slots[0].LastExit
+		assert.Equal(t, "Serve: boom; then signal SIGKILL", exit.Error)
+		assert.Equal(t, "SIGKILL", exit.Signal)
+	})
+}

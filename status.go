@@ -37,6 +37,7 @@ type PoolStatus struct {
 	Generation int            `json:"generation"`        // the wanted one
 	Size       int            `json:"size"`              // the wanted number of slots
 	Ready      bool           `json:"ready"`             // all those slots are ready or have finished
+	Serving    int            `json:"serving"`           // those of them with a ready child; always 0 for a task
 	Reason     string         `json:"reason,omitempty"`  // why the pool is not ready
 	Paused     bool           `json:"paused,omitempty"`
 	Removing   bool           `json:"removing,omitempty"`
@@ -135,6 +136,9 @@ func (c *core) status(now time.Time) Status {
 		for _, s := range p.slots {
 			if !s.retired || s.cur != nil || s.extra != nil {
 				ps.Slots = append(ps.Slots, c.slotStatus(s, at))
+			}
+			if s.traits[traitSatisfied] && s.rest != Done {
+				ps.Serving++
 			}
 		}
 		status.Pools[i] = ps

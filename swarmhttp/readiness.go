@@ -50,29 +50,13 @@ func readiness(status swarm.Status, names []string) (ready bool, reasons []strin
 		case p.Removing:
 			refuse(p.Name, "it is being removed")
 		case p.Ready:
-		case serving(p):
+		case p.Serving > 0:
 			reasons = append(reasons, fmt.Sprintf("pool %q is degraded: %s", p.Name, p.Reason))
 		default:
 			refuse(p.Name, p.Reason)
 		}
 	}
 	return ready, reasons
-}
-
-// serving reports whether a pool that is not wholly ready has a child that can
-// take work. A task's child is Ready too while it runs, so the states cannot
-// tell; the count that opens the Reason leaves such children out.
-func serving(p swarm.PoolStatus) bool {
-	var n int
-	if _, err := fmt.Sscanf(p.Reason, "%d of ", &n); err != nil {
-		return false
-	}
-	for _, s := range p.Slots {
-		if s.State == swarm.Done && s.Slot < p.Size {
-			n--
-		}
-	}
-	return n > 0
 }
 
 // parseQuery refuses what [url.URL.Query] would drop, and a known parameter in

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -242,7 +243,7 @@ func (c *core) touchPool(p *pool) {
 }
 
 func (c *core) tell(ch *child, o order) {
-	c.actions = append(c.actions, action{order: o, child: ch})
+	c.actions = push(c.actions, action{order: o, child: ch})
 }
 
 func (c *core) end(op *Op, err error) {
@@ -252,8 +253,21 @@ func (c *core) end(op *Op, err error) {
 // emit adds an event. The pointer is good until the next one.
 func (c *core) emit(kind Kind) *Event {
 	c.lastID.N++
-	c.events = append(c.events, Event{ID: c.lastID, Time: c.wall, Node: c.node, Kind: kind, Slot: -1})
-	return &c.events[len(c.events)-1]
+	// Spare room is always zeroed, so the event is filled in where it stands.
+	n := len(c.events)
+	if n == cap(c.events) {
+		c.events = slices.Grow(c.events, n+1)
+	}
+	c.events = c.events[:n+1]
+	e := &c.events[n]
+	e.ID, e.Time, e.Node, e.Kind, e.Slot = c.lastID, c.wall, c.node, kind, -1
+	return e
+}
+
+// expect makes room for n children to start or stop in this step.
+func (c *core) expect(n int) {
+	c.events, c.actions = slices.Grow(c.events, n), slices.Grow(c.actions, n)
+	c.dirtySlots = slices.Grow(c.dirtySlots, n)
 }
 
 func (c *core) emitPool(p *pool, kind Kind) *Event {

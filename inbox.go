@@ -62,7 +62,7 @@ func (b *inbox) putLatest(in input) {
 }
 
 func (b *inbox) add(in input) {
-	b.inputs = append(b.inputs, in)
+	b.inputs = push(b.inputs, in)
 	if len(b.inputs) == 1 {
 		b.signal()
 	}
@@ -106,13 +106,4 @@ func (b *inbox) close() []input {
 	inputs := b.inputs
 	b.closed, b.inputs, b.latest = true, nil, nil
 	return inputs
-}
-
-// reuse empties a buffer for its next use, and lets one go that a burst blew up.
-func reuse[T any](buffer []T) []T {
-	if cap(buffer) > 256 && len(buffer) < cap(buffer)/8 {
-		return nil
-	}
-	clear(buffer)
-	return buffer[:0]
 }

@@ -1,5 +1,7 @@
 package swarm
 
+import "slices"
+
 // scale sets the size at once, over whatever an Update in progress planned.
 func (c *core) scale(p *pool, size int) {
 	if size != p.size {
@@ -28,6 +30,8 @@ func (c *core) setSize(p *pool, size int) {
 }
 
 func (c *core) resize(p *pool, size int) {
+	c.expect(max(size-p.size, p.size-size))
+	p.slots = slices.Grow(p.slots, max(0, size-len(p.slots)))
 	for n := size; n < p.size; n++ {
 		c.retire(p.slots[n])
 	}

@@ -59,6 +59,7 @@ func (c *core) halt(p *pool) {
 		reason = "shutdown"
 	}
 	p.halted = true
+	c.expect(p.live)
 	for _, s := range p.slots {
 		for ch := range s.children {
 			s.crashed = s.crashed || ch.inService()

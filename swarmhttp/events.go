@@ -29,7 +29,7 @@ func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) {
 	}
 	shutdown := h.servers.shutdown(r)
 	after, err := from.resolve(r.Context(), h.swarm)
-	if _, gone := errors.AsType[*swarm.PositionError](err); gone {
+	if _, gone := errors.AsType[*swarm.PositionError](err); gone || errors.Is(err, errOtherJournal) {
 		http.Error(w, err.Error(), http.StatusGone)
 		return
 	} else if err != nil {
@@ -42,14 +42,14 @@ func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	frames := make(chan string, framesAhead)
-	position := after
+	seq := after.seq
 	if from.last == everything {
-		position = swarm.Oldest // a full journal may have been trimmed since
+		seq = swarm.Oldest // a full journal may have been trimmed since
 	}
-	reader.Go(func() { h.follow(ctx, position, frames) })
+	reader.Go(func() { h.follow(ctx, seq, frames) })
 
 	// An id alone sets the position of a client that is cut off before any event.
-	opening := fmt.Sprintf("id: %d\n\n", after)
+	opening := fmt.Sprintf("id: %s\n\n", after)
 	if h.swarm.Status().Stopping {
 		select {
 		case frame := <-frames:
@@ -105,7 +105,7 @@ func frameOf(e swarm.Entry[swarm.Event], err error) string {
 	var data []byte
 	if err == nil {
 		if data, err = json.Marshal(e.Value); err == nil {
-			return fmt.Sprintf("id: %d\ndata: %s\n\n", e.Seq, data)
+			return fmt.Sprintf("id: %s\ndata: %s\n\n", position{e.Seq, e.Value.ID}, data)
 		}
 	}
 	name := "warning"

@@ -24,7 +24,8 @@ import (
 // journal keeps 10 events, and fails to be read on request.
 type journal struct {
 	*swarm.MemoryStore[swarm.Event]
-	down atomic.Bool
+	down       atomic.Bool
+	unreadable atomic.Uint64 // a sequence
 }
 
 func newJournal(t *testing.T, entries int) *journal {
@@ -48,6 +49,13 @@ func (j *journal) Head(ctx context.Context) (uint64, error) {
 	return j.MemoryStore.Head(ctx)
 }
 
+func (j *journal) Read(ctx context.Context, after uint64, limit int) ([]swarm.Entry[swarm.Event], error) {
+	if after+1 == j.unreadable.Load() {
+		return nil, errors.New("the entry is damaged")
+	}
+	return j.MemoryStore.Read(ctx, after, limit)
+}
+
 type frames struct {
 	t *testing.T
 	*bufio.Reader
@@ -69,6 +77,12 @@ func (f frames) next() (lines []string) {
 		}
 		lines = append(lines, strings.TrimSuffix(line, "\n"))
 	}
+}
+
+// id returns the id of the next frame.
+func (f frames) id() string {
+	f.t.Helper()
+	return strings.TrimPrefix(f.next()[0], "id: ")
 }
 
 // rest fails unless the stream ends cleanly.
@@ -125,6 +139,9 @@ func TestRefusedPositions(t *testing.T) {
 			{"?After=6", "", 400, `as "after"`},
 			{"?after=6;x", "", 400, "semicolon"},
 			{"", "00ab-7", 400, `Last-Event-ID is "00ab-7"`},
+			{"", "7:", 400, `Last-Event-ID is "7:"`},
+			{"?after=7:00ab-7x", "", 400, `after is "7:00ab-7x"`},
+			{"", "7:00ab-7", 410, "another journal"},
 			{"?after=0", "", 410, "trimmed away: the log holds 6 to 15"},
 			{"", "4", 410, "trimmed away: the log holds 6 to 15"},
 			{"", "16", 410, "past the head: the log holds 6 to 15"},
@@ -133,6 +150,52 @@ func TestRefusedPositions(t *testing.T) {
 			assert.Equal(t, c.code, w.Code, c)
 			assert.Contains(t, w.Body.String(), c.text)
 		}
+	})
+}
+
+func TestPositionFromBeforeARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := swarm.Pool{Name: "web", Slots: 2, Runner: steady}
+		old := serve(t, run(t, nil, pool))
+		f := old.follow("?last=2")
+		opening, first, second := f.id(), f.id(), f.id()
+		assert.Regexp(t, `^4:[0-9a-f]{16}-4$`, first)
+
+		pool.Slots = 5
+		restarted := serve(t, run(t, nil, pool))
+		for id, next := range map[string]string{opening: first, first: second} {
+			for _, request := range [][3]string{{"", "Last-Event-ID", id}, {"?after=" + id, "Accept", "*/*"}} {
+				f := old.follow(request[0], request[1:]...)
+				assert.Equal(t, []string{id, next}, []string{f.id(), f.id()})
+				w := ask(restarted.server.Handler, http.MethodHead, "/events"+request[0], request[1:]...)
+				assert.Equal(t, http.StatusGone, w.Code, request)
+			}
+		}
+		assert.Regexp(t, `^4:`, restarted.follow("", "Last-Event-ID", "4").id(), "a sequence alone is taken on trust")
+	})
+}
+
+func TestPositionInAJournalThatOutlivesItsHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJournal(t, 0)
+		id := serve(t, run(t, j, swarm.Pool{Name: "web", Runner: steady})).follow("").id()
+		require.Regexp(t, `^3:`, id)
+		resumes := func(id string) {
+			t.Helper()
+			f := serve(t, run(t, j)).follow("", "Last-Event-ID", id)
+			assert.Equal(t, []string{id, "4"}, []string{f.id(), f.id()})
+		}
+		j.add(t, 1)
+		resumes(id)
+
+		j.unreadable.Store(3)
+		w := ask(swarmhttp.Handler(run(t, j)), http.MethodHead, "/events", "Last-Event-ID", id)
+		assert.Equal(t, http.StatusServiceUnavailable, w.Code)
+		resumes("3")
+
+		j.unreadable.Store(0)
+		j.add(t, 9) // trims the client's last event, and none that it lacks
+		resumes(id)
 	})
 }
 

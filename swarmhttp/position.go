@@ -17,10 +17,26 @@ const (
 	everything = beyond           // as a number of entries
 )
 
+var errOtherJournal = errors.New("the position belongs to another journal")
+
+// A position is the id of a message. A sequence alone does not tell one journal
+// from the next: one in memory starts at 1 again when its host restarts.
+type position struct {
+	seq   uint64
+	event swarm.EventID // of the entry at seq; zero if it is not known
+}
+
+func (p position) String() string {
+	if p.event == (swarm.EventID{}) {
+		return strconv.FormatUint(p.seq, 10)
+	}
+	return fmt.Sprintf("%d:%s", p.seq, p.event)
+}
+
 // start is where a client asked its stream to begin.
 type start struct {
-	after uint64 // a sequence, or swarm.Latest
-	last  uint64 // with swarm.Latest, how many entries that are still kept come first
+	after position // its sequence may be swarm.Latest
+	last  uint64   // with swarm.Latest, how many entries that are still kept come first
 }
 
 func parseStart(r *http.Request) (start, error) {
@@ -30,39 +46,54 @@ func parseStart(r *http.Request) (start, error) {
 	}
 	// A browser that reconnects repeats its first URL, so the header wins.
 	if id := r.Header.Get("Last-Event-ID"); id != "" {
-		after, err := parseNumber("Last-Event-ID", id, "the number on an event's id line")
+		after, err := parsePosition("Last-Event-ID", id, "a sequence, or the text of a message's id line")
 		return start{after: after}, err
 	}
 	if len(query["after"])+len(query["last"]) > 1 {
 		return start{}, errors.New("swarm: give only one after or last")
 	}
+	latest := position{seq: swarm.Latest}
 	if query.Has("last") {
-		last, err := parseNumber("last", query.Get("last"), "a number of events")
-		return start{swarm.Latest, last}, err
+		last, err := parseNumber(query.Get("last"))
+		if err != nil {
+			return start{}, malformed("last", query.Get("last"), "a number of events")
+		}
+		return start{latest, last}, nil
 	}
 	switch text := cmp.Or(query["after"]...); {
 	case !query.Has("after") || strings.EqualFold(text, "latest"):
-		return start{after: swarm.Latest}, nil
+		return start{after: latest}, nil
 	case strings.EqualFold(text, "oldest"):
-		return start{swarm.Latest, everything}, nil
+		return start{latest, everything}, nil
 	default:
-		after, err := parseNumber("after", text, "a sequence, oldest or latest")
+		after, err := parsePosition("after", text, "a sequence, the text of a message's id line, oldest or latest")
 		return start{after: after}, err
 	}
 }
 
-func parseNumber(name, text, want string) (uint64, error) {
-	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 63)
-	if err != nil {
-		return 0, fmt.Errorf("swarm: %s is %.40q, and must be %s", name, text, want)
+func parsePosition(name, text, want string) (p position, err error) {
+	seq, event, named := strings.Cut(text, ":")
+	if p.seq, err = parseNumber(seq); err == nil && named {
+		err = p.event.UnmarshalText([]byte(event))
 	}
-	return n, nil
+	if err != nil {
+		return p, malformed(name, text, want)
+	}
+	return p, nil
 }
 
-// resolve returns the sequence to follow the journal from. It runs before the
+func parseNumber(text string) (uint64, error) {
+	return strconv.ParseUint(strings.TrimSpace(text), 10, 63)
+}
+
+func malformed(name, text, want string) error {
+	return fmt.Errorf("swarm: %s is %.60q, and must be %s", name, text, want)
+}
+
+// resolve returns the position to follow the journal from. It runs before the
 // headers are sent, so that a refusal can be a status code. The error is a
-// *swarm.PositionError or the store's.
-func (st start) resolve(ctx context.Context, s *swarm.Swarm) (uint64, error) {
+// *swarm.PositionError, errOtherJournal or the store's.
+func (st start) resolve(ctx context.Context, s *swarm.Swarm) (position, error) {
 	// A position past the head is refused with the journal's extent.
 	var err error
 	for _, err = range s.Events(ctx, beyond) {
@@ -71,12 +102,33 @@ func (st start) resolve(ctx context.Context, s *swarm.Swarm) (uint64, error) {
 	journal, ok := errors.AsType[*swarm.PositionError](err)
 	switch {
 	case !ok:
-		return 0, err
-	case st.after == swarm.Latest:
-		return journal.Last - min(st.last, journal.Last+1-journal.First), nil
-	case st.after+1 < journal.First || st.after > journal.Last:
-		return 0, &swarm.PositionError{After: st.after, First: journal.First, Last: journal.Last}
-	default:
-		return st.after, nil
+		return position{}, err
+	case st.after.seq == swarm.Latest:
+		st.after.seq = journal.Last - min(st.last, journal.Last+1-journal.First)
+	case st.after.seq+1 < journal.First || st.after.seq > journal.Last:
+		return position{}, &swarm.PositionError{After: st.after.seq, First: journal.First, Last: journal.Last}
 	}
+	if st.after.seq < journal.First {
+		return st.after, nil // there is no entry to go by
+	}
+	return st.after.identify(ctx, s)
+}
+
+// identify checks the event that p names against the journal, or else names it.
+func (p position) identify(ctx context.Context, s *swarm.Swarm) (position, error) {
+	var entry swarm.Entry[swarm.Event]
+	var err error
+	for entry, err = range s.Events(ctx, p.seq-1) {
+		break
+	}
+	switch {
+	case p.event == (swarm.EventID{}):
+		p.event = entry.Value.ID // stays zero after an error, so a client can step over an unreadable entry
+	case errors.Is(err, swarm.ErrTrimmed): // just now; the next entry may still be there
+	case err != nil:
+		return p, err
+	case entry.Value.ID != p.event:
+		return p, fmt.Errorf("swarm: %w: entry %d is event %s, not %s", errOtherJournal, p.seq, entry.Value.ID, p.event)
+	}
+	return p, nil
 }

@@ -61,8 +61,9 @@ func (h *handler) route(r *http.Request) http.HandlerFunc {
 	case name == "events":
 		return h.serveEvents
 	// Any other name may be the prefix itself. A browser gets the benefit of
-	// the doubt, but a health check with a mistyped path must not get a 200.
-	case folder || mountPoint || browser:
+	// the doubt, but a health check with a mistyped path must not get a 200,
+	// even if the host mounted the handler on that very path.
+	case folder || browser:
 		return servePage
 	default:
 		return func(w http.ResponseWriter, _ *http.Request) {

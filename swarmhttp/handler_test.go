@@ -40,9 +40,17 @@ func TestPageWithoutTrailingSlash(t *testing.T) {
 		h := swarmhttp.Handler(run(t, nil))
 		mux := http.NewServeMux()
 		mux.Handle("/swarm", h)
-		assert.Contains(t, ask(mux, http.MethodGet, "/swarm").Body.String(), "<html")
+		assert.Contains(t, ask(mux, http.MethodGet, "/swarm", "Accept", "text/html").Body.String(), "<html")
 		assert.Contains(t, ask(http.StripPrefix("/swarm", h), http.MethodGet, "/swarm").Body.String(), "<html")
 		assert.Contains(t, ask(h, http.MethodGet, "/swarm", "Accept", "text/html,*/*").Body.String(), "<html")
+	})
+}
+
+func TestMountOnAHealthChecksPathIsNotHealthy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mux := http.NewServeMux()
+		mux.Handle("/healthz", swarmhttp.Handler(run(t, nil)))
+		assert.Equal(t, http.StatusNotFound, ask(mux, http.MethodGet, "/healthz").Code)
 	})
 }
 

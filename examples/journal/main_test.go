@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -123,6 +125,39 @@ func TestReaderGoesOnPastWhatAHostTrimmed(t *testing.T) {
 	host.Wait()
 	record(t, journal, [2]uint64{1, 3})
 	assert.Greater(t, readThrough(t, 2)[0], uint64(2))
+}
+
+// refusal returns the error of a reader that should print nothing.
+func refusal(t *testing.T, flags ...string) error {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	closed := writerFunc(func([]byte) (int, error) { return 0, io.ErrClosedPipe })
+	return run(ctx, append([]string{"read"}, flags...), closed)
+}
+
+func TestReaderRefusesThePositionOfAnotherJournal(t *testing.T) {
+	record(t, setUp(t), [2]uint64{1, 1})
+	readThrough(t, 1)
+	old, err := filepath.Abs("journal.position")
+	require.NoError(t, err)
+	record(t, setUp(t), [2]uint64{2, 1}, [2]uint64{2, 2})
+	assert.ErrorContains(t, refusal(t, "-position", old), "another journal")
+}
+
+func TestReaderWithAPositionSetBackByHand(t *testing.T) {
+	record(t, setUp(t), [][2]uint64{{1, 1}, {1, 2}, {1, 3}}...)
+	readThrough(t, 3)
+	saved, err := os.ReadFile("journal.position")
+	require.NoError(t, err)
+	write := func(content string) { require.NoError(t, os.WriteFile("journal.position", []byte(content), 0o600)) }
+	for _, after := range []string{`"after":0`, `"after":1`} {
+		write(strings.Replace(string(saved), `"after":3`, after, 1))
+		assert.ErrorContains(t, refusal(t), `leave only "after"`)
+	}
+	for _, content := range []string{"{\"after\": 1}\r\n", `{"after": 1, "seen": {"1": 3}}`} {
+		write(content)
+		assert.Equal(t, []uint64{2, 3}, readThrough(t, 3))
+	}
 }
 
 func TestReaderRefusesABadPosition(t *testing.T) {

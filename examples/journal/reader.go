@@ -17,6 +17,9 @@ func read(ctx context.Context, journal swarm.Store[swarm.Event], path string, ou
 	if err != nil {
 		return err
 	}
+	if err := at.check(ctx, journal); err != nil {
+		return err
+	}
 	handoff, err := swarm.NewHandoff(journal, swarm.HandoffOptions{})
 	if err != nil {
 		return err

@@ -37,6 +37,11 @@ var _ swarm.Store[int] = (*Store[int])(nil)
 // Open returns the partition that o names, with its values kept as JSON. It
 // creates the tables if they are missing, and otherwise only reads. Tables of a
 // newer format are refused with a [*FormatError]. ctx covers this call alone.
+//
+// The rules of encoding/json apply, and change some values without an error:
+// unexported fields are left out, invalid UTF-8 in a string becomes U+FFFD, and
+// a number in an interface reads back as a float64. Keep raw bytes in a []byte,
+// or use [OpenWithCodec].
 func Open[T any](ctx context.Context, db *sql.DB, o Options) (*Store[T], error) {
 	return OpenWithCodec(ctx, db, o, jsonCodec[T]{})
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -37,8 +37,12 @@ type step struct {
 // vfork clones the calling thread, and returns the pid or a negative errno once
 // the child has left the shared memory. The kernel writes the pid to *pid before
 // the child runs. The child makes the calls from *steps on, and exits with 127 at
-// the first that fails; the last must not return. All signals must be blocked.
-func vfork(flags uintptr, pid *int32, steps *step) int
+// the first that fails; the last must not return.
+//
+// The signals in *mask are blocked meanwhile, and stay so in the child. Go code
+// must not do that: it can be preempted, and syscall.Setuid waits, with the world
+// stopped, until every thread has taken a signal.
+func vfork(flags uintptr, pid *int32, steps *step, mask *uint64) int
 
 type script struct {
 	steps []step
@@ -56,17 +60,11 @@ func hold[T any](s *script, p *T) uintptr {
 	return uintptr(unsafe.Pointer(p))
 }
 
-// run needs a locked thread. Until the child unshares it, it has the host's own
-// descriptor table.
+// run starts the child with all signals blocked. Until the child unshares it, it
+// has the host's own descriptor table.
 func (s *script) run() (pid int, err error) {
-	var all, before unix.Sigset_t
-	all.Val[0] = ^all.Val[0]
-	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
-		return 0, err
-	}
 	const flags = unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_FILES | unix.CLONE_PARENT_SETTID
-	pid = vfork(flags|uintptr(unix.SIGCHLD), &s.owner.pid, &s.steps[0])
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) // the same call has just worked
+	pid = vfork(flags|uintptr(unix.SIGCHLD), &s.owner.pid, &s.steps[0], new(^uint64(0)))
 	if pid < 0 {
 		return 0, syscall.Errno(-pid)
 	}
@@ -83,9 +81,15 @@ func (s *script) run() (pid int, err error) {
 
 const lastFD = ^uintptr(0) >> 32
 
-// scriptsWork is false before Linux 5.9, and under sandboxes and emulators that
-// lack close_range or do not share a child's memory.
-var scriptsWork = sync.OnceValue(func() bool {
+var scriptsWork atomic.Pointer[error] // what checkScripts has found out
+
+// checkScripts returns errNoScript before Linux 5.9, and under sandboxes and
+// emulators that lack close_range or do not share a child's memory. Any other
+// error is a shortage, which says nothing of the system.
+func checkScripts() error {
+	if known := scriptsWork.Load(); known != nil {
+		return *known
+	}
 	s := new(script)
 	s.add(unix.SYS_CLOSE_RANGE, 0, lastFD, unix.CLOSE_RANGE_UNSHARE)
 	s.add(unix.SYS_CLOSE, 0) // fails, which ends the child
@@ -93,20 +97,35 @@ var scriptsWork = sync.OnceValue(func() bool {
 	if err == nil {
 		_, _ = unix.Wait4(pid, nil, 0, nil) // its failure went unseen
 	}
-	return errors.Is(err, unix.EBADF) || errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM)
-})
+	switch {
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.ENOMEM):
+		return err
+	case errors.Is(err, unix.EBADF):
+		err = nil
+	default:
+		err = errNoScript
+	}
+	scriptsWork.Store(new(err))
+	return err
+}
 
 // forkArmed starts a child whose lifeline is armed before its program runs. It
 // returns errNoScript where that cannot be done.
 func forkArmed(l *launch, line lifeline) (pid int, err error) {
-	if portableOnly.Load() || !scriptsWork() || l.listenPID && !procShowsSelf() {
+	if portableOnly.Load() || l.listenPID && !procShowsSelf() {
 		return 0, errNoScript
 	}
-	s := &script{steps: make([]step, 0, maxSignal+len(l.files)+16)}
+	if err := checkScripts(); err != nil {
+		return 0, err
+	}
+	s := &script{steps: make([]step, 0, 2*maxSignal+len(l.files)+16)}
 
 	const ownerIsGroup = 2 // F_OWNER_PGRP
 	s.owner.kind = ownerIsGroup
 	s.add(unix.SYS_SETPGID, 0, 0)
+	// What was sent to the host's group until now is pending, and ignoring drops it.
+	// Ctrl-Z would else suspend the child for good, and the host that waits for it.
+	s.setActions(ignoreAction)
 	for _, fd := range line {
 		s.add(unix.SYS_FCNTL, uintptr(fd), unix.F_SETOWN_EX, hold(s, &s.owner))
 	}
@@ -160,17 +179,25 @@ func (s *script) placeFiles(l *launch) error {
 	return nil
 }
 
-// resetSignals drops the host's handlers, which must never run in the child, and
-// only then lets signals in. What the host ignores, the child does not.
-func (s *script) resetSignals() {
-	const setSize = maxSignal / 8
-	zeros := hold(s, new([4]uint64)) // both the default action and the empty set
+const (
+	defaultAction, ignoreAction = 0, 1 // SIG_DFL, SIG_IGN
+	signalSetSize               = maxSignal / 8
+)
+
+func (s *script) setActions(handler uint64) {
+	action := hold(s, &[4]uint64{handler})
 	for sig := syscall.Signal(1); sig <= maxSignal; sig++ {
 		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
-			s.add(unix.SYS_RT_SIGACTION, uintptr(sig), zeros, 0, setSize)
+			s.add(unix.SYS_RT_SIGACTION, uintptr(sig), action, 0, signalSetSize)
 		}
 	}
-	s.add(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zeros, 0, setSize)
+}
+
+// resetSignals lets signals in only once each has its default action: the host's
+// handlers must never run in the child, and what the host ignores, it does not.
+func (s *script) resetSignals() {
+	s.setActions(defaultAction)
+	s.add(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, hold(s, new(uint64)), 0, signalSetSize)
 }
 
 func (s *script) exec(l *launch) error {

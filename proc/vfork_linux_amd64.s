@@ -1,13 +1,25 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+#define SIG_SETMASK 2
+#define SYS_rt_sigprocmask 14
 #define SYS_clone 56
 #define SYS_exit 60
 
-// func vfork(flags uintptr, pid *int32, steps *step) int
+// func vfork(flags uintptr, pid *int32, steps *step, mask *uint64) int
 //
 // The child shares the parent's stack, and never touches it.
-TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-32
+TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-40
+	MOVQ $SIG_SETMASK, DI
+	MOVQ mask+24(FP), SI
+	MOVQ SI, DX
+	MOVQ $8, R10
+	MOVQ $SYS_rt_sigprocmask, AX
+	SYSCALL
+	MOVQ AX, ret+32(FP)
+	TESTQ AX, AX
+	JNZ  done
+
 	MOVQ flags+0(FP), DI
 	XORQ SI, SI
 	MOVQ pid+8(FP), DX
@@ -18,7 +30,16 @@ TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-32
 	SYSCALL
 	TESTQ AX, AX
 	JZ   next
-	MOVQ AX, ret+24(FP)
+	MOVQ AX, ret+32(FP)
+
+	MOVQ $SIG_SETMASK, DI
+	MOVQ mask+24(FP), SI
+	XORQ DX, DX
+	MOVQ $8, R10
+	MOVQ $SYS_rt_sigprocmask, AX
+	SYSCALL
+
+done:
 	RET
 
 next:

@@ -1,13 +1,24 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+#define SIG_SETMASK 2
+#define SYS_rt_sigprocmask 135
 #define SYS_clone 220
 #define SYS_exit 93
 
-// func vfork(flags uintptr, pid *int32, steps *step) int
+// func vfork(flags uintptr, pid *int32, steps *step, mask *uint64) int
 //
 // The child shares the parent's stack, and never touches it.
-TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-32
+TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-40
+	MOVD $SIG_SETMASK, R0
+	MOVD mask+24(FP), R1
+	MOVD R1, R2
+	MOVD $8, R3
+	MOVD $SYS_rt_sigprocmask, R8
+	SVC
+	MOVD R0, ret+32(FP)
+	CBNZ R0, done
+
 	MOVD flags+0(FP), R0
 	MOVD $0, R1
 	MOVD pid+8(FP), R2
@@ -17,7 +28,16 @@ TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-32
 	MOVD $SYS_clone, R8
 	SVC
 	CBZ  R0, next
-	MOVD R0, ret+24(FP)
+	MOVD R0, ret+32(FP)
+
+	MOVD $SIG_SETMASK, R0
+	MOVD mask+24(FP), R1
+	MOVD $0, R2
+	MOVD $8, R3
+	MOVD $SYS_rt_sigprocmask, R8
+	SVC
+
+done:
 	RET
 
 next:

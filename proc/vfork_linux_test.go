@@ -2,6 +2,7 @@ package proc_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,7 +40,57 @@ func init() {
 		must(0, unix.Mount(os.DevNull, "/bin/sh", "", unix.MS_BIND, "")) // in its own namespace
 		runHost(swarm.Pool{Runner: cmd})
 	}
+	roles["restless host"] = func() {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTSTP)
+		runHost(swarm.Pool{Slots: 2, Runner: proc.Command{Path: "true"}, Backoff: eager})
+	}
+	roles["shifty host"] = func() {
+		go func() {
+			for range time.Tick(time.Millisecond) {
+				must(0, syscall.Setgid(os.Getgid()))
+			}
+		}()
+		roles["restless host"]()
+	}
+	roles["sandboxed host"] = func() {
+		refuse(unix.SYS_CLOSE_RANGE, unix.ENOSYS, unix.SECCOMP_FILTER_FLAG_TSYNC)
+		asked := make(chan bool)
+		go func() {
+			runtime.LockOSThread() // the thread ends with the goroutine, and the shortage with it
+			refuse(unix.SYS_CLONE, unix.EAGAIN, 0)
+			asked <- proc.ArmsBeforeExec()
+		}()
+		<-asked
+		runHost(swarm.Pool{Runner: sh("echo started anyway")})
+	}
+	roles["closed host"] = func() {
+		out := os.NewFile(uintptr(must(unix.FcntlInt(1, unix.F_DUPFD_CLOEXEC, 3))), "")
+		l := must(net.Listen("tcp", "127.0.0.1:0"))
+		cmd := sh(`readlink /proc/self/fd/0 /proc/self/fd/2 /proc/self/fd/3 | cut -d: -f1`)
+		cmd.Stdout, cmd.Stderr, cmd.Listeners = out, new(output), []net.Listener{l}
+		must(0, errors.Join(os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close()))
+		s := must(swarm.New(quiet, swarm.Pool{Name: "p", Runner: cmd, Policy: swarm.Never}))
+		go func() { must(0, s.Run(context.Background())) }()
+		must(0, s.WaitReady(context.Background()))
+	}
 	roles["listen pid"] = func() { fmt.Println("own pid", os.Getenv("LISTEN_PID") == strconv.Itoa(os.Getpid())) }
+}
+
+// refuse makes one system call fail, on this thread or as the flags say.
+func refuse(trap uint32, errno syscall.Errno, flags uintptr) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: trap, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(errno)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	must(0, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		panic(errno)
+	}
 }
 
 func needScripts(t *testing.T) {
@@ -74,6 +127,45 @@ func TestAChildHasNoSignalBlockedOrIgnored(t *testing.T) {
 	h := startHost(t, role("masked host"), nil)
 	h.await(t, "event exited")
 	assert.Contains(t, h.stop(t), "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n")
+}
+
+// A terminal sends Ctrl-C and Ctrl-Z to the host's group, where a child begins.
+func TestSignalsToTheHostsGroupMissAStartingChild(t *testing.T) {
+	needScripts(t)
+	h := startHost(t, role("restless host"), &syscall.SysProcAttr{Setpgid: true})
+	h.await(t, "event exited")
+	eventually(t, "many children have run", func() bool {
+		require.NoError(t, syscall.Kill(-h.Process.Pid, syscall.SIGINT))
+		require.NoError(t, syscall.Kill(-h.Process.Pid, syscall.SIGTSTP))
+		return strings.Count(h.output.String(), "event exited") > 200
+	})
+	assert.NotContains(t, h.stop(t), "event crashed")
+}
+
+// Without cgo, the runtime stops the world for this and signals every thread.
+func TestAHostMayChangeItsIdentityWhileChildrenStart(t *testing.T) {
+	onBothBackEnds(t, func(t *testing.T) {
+		h := startHost(t, role("shifty host"), nil)
+		eventually(t, "many children have run", func() bool { return strings.Count(h.output.String(), "event exited") > 100 })
+		assert.NotContains(t, h.stop(t), "event crashed")
+	})
+}
+
+func TestAShortageAtTheFirstStartDoesNotHideAMissingSystemCall(t *testing.T) {
+	needScripts(t)
+	h := startHost(t, role("sandboxed host"), nil)
+	h.await(t, "event started")
+	h.await(t, "started anyway")
+	h.stop(t)
+}
+
+// The files that a start opens then get the numbers 0 to 2.
+func TestAHostMayCloseItsStandardFiles(t *testing.T) {
+	onBothBackEnds(t, func(t *testing.T) {
+		h := startHost(t, role("closed host"), nil)
+		require.NoError(t, h.Wait())
+		assert.Equal(t, "/dev/null\npipe\nsocket\n", h.output.String())
+	})
 }
 
 func TestSocketsNeedNoShell(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -93,7 +94,9 @@ func TestExitStatus(t *testing.T) {
 	})
 }
 
-func TestAFailedStartNamesItsCause(t *testing.T) {
+func TestAFailedStartNamesItsCause(t *testing.T) { onBothBackEnds(t, aFailedStartNamesItsCause) }
+
+func aFailedStartNamesItsCause(t *testing.T) {
 	dir := t.TempDir()
 	write := func(name, text string, mode os.FileMode) string {
 		path := filepath.Join(dir, name)
@@ -124,9 +127,28 @@ func TestAFailedStartNamesItsCause(t *testing.T) {
 	}
 	crlf := write("crlf", "#!/bin/sh\r\n", 0o700)
 	assert.Contains(t, crashOf(t, swarm.Pool{Runner: proc.Command{Path: crlf}}).Error, "interpreter")
+	assert.Contains(t, crashOf(t, swarm.Pool{Runner: proc.Command{Path: write("text", "text", 0o700)}}).Error, "exec format error")
+	huge := crashOf(t, swarm.Pool{Runner: proc.Command{Path: "true", Args: []string{strings.Repeat(secret, 1<<20)}}})
+	assert.Equal(t, "start true: argument list too long", huge.Error)
 }
 
-func TestEnvironmentAndFolder(t *testing.T) {
+func TestAForbiddenDirIsNamed(t *testing.T) {
+	onBothBackEnds(t, func(t *testing.T) {
+		dir := t.TempDir() + "/forbidden"
+		require.NoError(t, os.Mkdir(dir, 0o600))
+		cmd := proc.Command{Path: "true", Dir: dir, Prepare: func(_ context.Context, s *proc.Start) error {
+			if os.Geteuid() == 0 {
+				s.User = &proc.User{UID: nobody, GID: nobody}
+			}
+			return nil
+		}}
+		assert.Regexp(t, "Dir:? "+regexp.QuoteMeta(dir)+": permission denied", crashOf(t, swarm.Pool{Runner: cmd}).Error)
+	})
+}
+
+func TestEnvironmentAndFolder(t *testing.T) { onBothBackEnds(t, environmentAndFolder) }
+
+func environmentAndFolder(t *testing.T) {
 	for _, key := range []string{"LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"} {
 		t.Setenv(key, "the host's")
 	}
@@ -264,7 +286,9 @@ func asNobody(_ context.Context, s *proc.Start) error {
 	return nil
 }
 
-func TestUser(t *testing.T) {
+func TestUser(t *testing.T) { onBothBackEnds(t, anotherUser) }
+
+func anotherUser(t *testing.T) {
 	cmd := sh("id -u; id -G")
 	cmd.Prepare = asNobody
 	if os.Geteuid() != 0 {

@@ -323,9 +323,11 @@ func TestRunningOutOfProcessesIsACrash(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("the limit would also stop an ordinary host's threads")
 	}
-	h := startHost(t, role("forkless host"), nil)
-	h.await(t, "the limit on processes is reached")
-	h.stop(t)
+	onBothBackEnds(t, func(t *testing.T) {
+		h := startHost(t, role("forkless host"), nil)
+		h.await(t, "the limit on processes is reached")
+		h.stop(t)
+	})
 }
 
 func TestTheHostsOwnCommandsAreUntouched(t *testing.T) {

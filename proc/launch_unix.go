@@ -45,13 +45,16 @@ func (l *launch) setProgram(s *Start, path string, args []string) error {
 }
 
 // explain finds the cause of a failed fork. The system has one error number for
-// a missing folder, a missing program and a missing interpreter.
+// a missing folder, a missing program and a missing interpreter, and another for
+// a folder and a program that are forbidden.
 func (l *launch) explain(err error) error {
 	if l.dir != "" {
 		if info, statErr := os.Stat(l.dir); statErr != nil {
 			return fmt.Errorf("field Dir: %w", statErr)
 		} else if !info.IsDir() {
 			return fmt.Errorf("field Dir: %s: %w", l.dir, unix.ENOTDIR)
+		} else if _, statErr := os.Stat(l.dir + "/."); errors.Is(statErr, fs.ErrPermission) {
+			return fmt.Errorf("field Dir: %s: %w", l.dir, unix.EACCES)
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
@@ -61,6 +64,10 @@ func (l *launch) explain(err error) error {
 	}
 	if errors.Is(err, unix.EAGAIN) {
 		return fmt.Errorf("start %s: the limit on processes is reached: %w", l.program, err)
+	}
+	if l.user != nil && l.dir != "" && errors.Is(err, unix.EACCES) {
+		// The host cannot try the folder in that user's place.
+		return fmt.Errorf("start %s as user %d: the program or Dir %s: %w", l.program, l.user.UID, l.dir, err)
 	}
 	if l.user != nil {
 		return fmt.Errorf("start %s as user %d: %w", l.program, l.user.UID, err)

@@ -83,7 +83,9 @@ func socketsArePassedInOrder(t *testing.T) {
 	assert.FileExists(t, "socket")
 }
 
-func TestTheHostsListenerKeepsItsMode(t *testing.T) {
+func TestTheHostsListenerKeepsItsMode(t *testing.T) { onBothBackEnds(t, listenerKeepsItsMode) }
+
+func listenerKeepsItsMode(t *testing.T) {
 	l := listen(t, "tcp", "127.0.0.1:0")
 	file := must(l.(*net.TCPListener).File())
 	defer file.Close()

@@ -40,7 +40,7 @@ type Command struct {
 	// Listeners and PacketConns are sockets that the host opened and still owns.
 	// Every child inherits them by the LISTEN_FDS protocol, from descriptor 3
 	// and listeners first, so that old and new children serve from one queue.
-	// Outside Linux, passing them needs /bin/sh.
+	// Passing them needs /bin/sh, except from Linux 5.9 on amd64 and arm64.
 	Listeners   []net.Listener
 	PacketConns []net.PacketConn
 	// SocketNames, if set, has a name for each of those sockets, in the same

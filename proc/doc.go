@@ -5,8 +5,9 @@
 //   - A child is a whole process group. Its slot moves on only when the group
 //     has no living member, and a group that outlasts StopTimeout is killed.
 //   - On Linux the kernel kills every child's group when the host dies, by
-//     SIGKILL too. That takes no helper process and no privilege. Of a child
-//     whose fork is still in progress, only the leader is reached.
+//     SIGKILL too. That takes no helper process and no privilege. Before Linux
+//     5.9, and on processors other than amd64 and arm64, only the leader is
+//     reached of a child whose start is still in progress.
 //   - Output reaches its writer whole and in order, and a writer that blocks or
 //     fails never stops supervision.
 //   - Children import nothing: sockets are passed, and readiness and heartbeats

@@ -113,10 +113,10 @@ func (b *Backoff[K]) Fail(key K, lifetime time.Duration) time.Duration {
 func (b *Backoff[K]) Pending(key K) bool { return b.streaks[key].pending }
 
 // Ready reports whether nothing is scheduled, or the due time has come.
-func (b *Backoff[K]) Ready(key K) bool { return b.Remaining(key) == 0 }
+func (b *Backoff[K]) Ready(key K) bool { return b.remaining(key) == 0 }
 
-// Remaining is the time until the key is Ready.
-func (b *Backoff[K]) Remaining(key K) time.Duration {
+// remaining is the time until the key is Ready.
+func (b *Backoff[K]) remaining(key K) time.Duration {
 	s := b.streaks[key]
 	if !s.pending {
 		return 0
@@ -124,8 +124,8 @@ func (b *Backoff[K]) Remaining(key K) time.Duration {
 	return max(0, s.due.Sub(b.opts.Clock.Now()))
 }
 
-// Streak is the number of the key's failures in a row.
-func (b *Backoff[K]) Streak(key K) int { return b.streaks[key].failures }
+// failures is the number of the key's failures in a row.
+func (b *Backoff[K]) failures(key K) int { return b.streaks[key].failures }
 
 // Consume records that the retry was issued. The streak stays, so a key that
 // fails again waits longer.

@@ -27,7 +27,6 @@ func TestBackoffDoublesToTheCap(t *testing.T) {
 		assert.Equal(t, want*time.Second, b.Fail("a", 0))
 		b.Consume("a")
 	}
-	assert.Equal(t, 7, b.Streak("a"))
 }
 
 func TestBackoffStreakEndsAtExactlyResetAfter(t *testing.T) {
@@ -45,7 +44,6 @@ func TestBackoffIsReadyExactlyWhenDue(t *testing.T) {
 	b.Fail("a", 0)
 	clock.Advance(time.Second - 1)
 	assert.False(t, b.Ready("a"))
-	assert.Equal(t, time.Nanosecond, b.Remaining("a"))
 	clock.Advance(1)
 	assert.True(t, b.Ready("a"))
 	assert.True(t, b.Pending("a"))
@@ -84,11 +82,14 @@ func TestBackoffEndlessStreakStaysAtTheCap(t *testing.T) {
 }
 
 func TestBackoffJitterSpreadsWithinItsRange(t *testing.T) {
-	b, _ := backoffOn(t, swarm.BackoffOptions{Jitter: 0.5})
+	b, clock := backoffOn(t, swarm.BackoffOptions{Jitter: 0.5})
 	low, high := time.Hour, time.Duration(0)
 	for range 2000 {
 		delay := b.Fail("a", time.Hour)
-		require.Equal(t, delay, b.Remaining("a"))
+		clock.Advance(delay - 1)
+		require.False(t, b.Ready("a"))
+		clock.Advance(1)
+		require.True(t, b.Ready("a"))
 		low, high = min(low, delay), max(high, delay)
 	}
 	assert.InDelta(t, 525*time.Millisecond, low, float64(25*time.Millisecond))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -23,7 +24,7 @@ type cause struct {
 	code   int
 	signal string
 
-	canceled bool // it says that a context was cancelled
+	canceled bool // it says no more than that a context was cancelled
 	ofHook   bool // it came from Serve
 }
 
@@ -49,12 +50,22 @@ func (c *cause) read() {
 			c.text = clip(fmt.Sprint(c.err), maxText)
 		}
 	}()
-	c.text, c.canceled = clip(c.err.Error(), maxText), errors.Is(c.err, context.Canceled)
+	c.text, c.canceled = clip(c.err.Error(), maxText), onlyCanceled(c.err)
 	if e, ok := errors.AsType[*PanicError](c.err); ok {
 		c.stack, c.canceled = clip(e.Stack, maxStack), false
 	} else if e, ok := errors.AsType[*ExitError](c.err); ok {
 		c.code, c.signal = e.Code, clip(e.Signal, maxLabel)
 	}
+}
+
+func onlyCanceled(err error) bool {
+	if inner := errors.Unwrap(err); inner != nil {
+		return onlyCanceled(inner)
+	}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !onlyCanceled(err) })
+	}
+	return errors.Is(err, context.Canceled)
 }
 
 // then tells of c and of the exit that followed it.

@@ -36,6 +36,8 @@ type core struct {
 	live      int // children that have not ended, or whose hook has not
 	slots     int // wanted by all pools together
 	unready   int // pools that are not ready
+	broken    int // pools with that flag
+	gone      int // pools in order that were removed in this step
 
 	stopping  bool
 	stopped   bool
@@ -155,6 +157,9 @@ func (c *core) step(now time.Time, inputs []input) {
 		t.owner.due(c)
 	}
 	c.reconcile()
+	if c.gone > 0 {
+		c.order, c.gone = slices.DeleteFunc(c.order, func(p *pool) bool { return p.gone }), 0
+	}
 	if c.stopping && c.live == 0 && !c.stopped {
 		c.stopped = true
 		c.emit(KindShutDown)
@@ -167,6 +172,9 @@ func (c *core) reset() {
 
 func (c *core) apply(call *call) {
 	p := c.pools[call.pool]
+	if p != nil {
+		c.touchPool(p)
+	}
 	switch {
 	case call.verb == callShutdown:
 		c.shutdown(nil)

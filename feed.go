@@ -190,11 +190,15 @@ func (f *feed[T]) step() bool {
 	if advanced {
 		f.recovered()
 	}
+	if h.alone && upTo == 0 && f.job == nil {
+		f.show()
+		return true
+	}
 	if f.job != nil && f.job.upTo == 0 && upTo != 0 && !due.After(now) {
 		f.dropJob() // a slow probe must not hold up a gap
 	}
 	if f.job == nil {
-		if wait := f.retries.Remaining(struct{}{}); wait > 0 && now.Add(wait).After(due) {
+		if wait := f.retries.remaining(struct{}{}); wait > 0 && now.Add(wait).After(due) {
 			due = now.Add(wait)
 		}
 		if !due.After(now) {

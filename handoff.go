@@ -72,6 +72,7 @@ var errHandoffTimeout = fmt.Errorf("swarm: reading the store: no answer in %v", 
 type Handoff[T any] struct {
 	store   Store[T]
 	opts    HandoffOptions
+	alone   bool      // no other node writes to the store, so there is nothing to probe for
 	scratch sync.Pool // of *[]T
 
 	// Entries flow from Append into the ring, and from there through the feed

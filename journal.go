@@ -3,6 +3,7 @@ package swarm
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"sync/atomic"
 	"time"
@@ -34,8 +35,11 @@ func newJournal(ctx context.Context, store Store[Event], clock Clock, warn func(
 	} else if j.store, err = NewMemoryStore[Event](journalKeeps); err != nil {
 		return nil, err
 	}
-	j.handoff, err = NewHandoff(j.store, HandoffOptions{Clock: clock})
-	return j, err
+	if j.handoff, err = NewHandoff(j.store, HandoffOptions{Clock: clock}); err != nil {
+		return nil, err
+	}
+	j.handoff.alone = store == nil
+	return j, nil
 }
 
 func (j *journal) put(events []Event, limit int) {
@@ -88,6 +92,9 @@ func (j *journal) append(ctx context.Context, batch []Event) (err error) {
 		_, err := j.handoff.Append(ctx, batch...)
 		return err
 	}, func(outcome error) { err = outcome })
+	if err != nil && ctx.Err() != nil { // not for the host to mistake for the end of its own context
+		return fmt.Errorf("no answer in %v", appendTimeout)
+	}
 	return err
 }
 

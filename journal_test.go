@@ -231,3 +231,28 @@ func TestEventsSayWhenTheJournalDoesNotAnswer(t *testing.T) {
 		assert.ErrorContains(t, firstError(swarm.Oldest), "no answer")
 	})
 }
+
+func TestHungJournalIsNotMistakenForACancellation(t *testing.T) {
+	o := swarm.Options{Journal: newFaultyJournal(t, journalFaults["hangs"])}
+	onRigWith(t, o, one(web("", 1, healthy)), func(t *testing.T, r *rig) {
+		r.Advance(time.Minute)
+		assert.Equal(t, "no answer in 10s", r.Status().Journal.Error)
+		assert.NotErrorIs(t, r.shutDown(), context.Canceled)
+	})
+}
+
+func TestReaderOfTheBuiltInJournalKeepsNoTimer(t *testing.T) {
+	onRig(t, one(web("", 1, slowStart)), func(t *testing.T, r *rig) {
+		var read atomic.Int32
+		go func() {
+			for _, err := range r.Swarm.Events(t.Context(), 0) {
+				if err == nil {
+					read.Add(1)
+				}
+			}
+		}()
+		r.Rest()
+		assert.EqualValues(t, 3, read.Load())
+		assert.Zero(t, r.Status().Journal.Handoff.ProbeReads)
+	})
+}

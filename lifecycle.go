@@ -23,7 +23,7 @@ const (
 //	ended      .      .         .     .          (5)        .         .
 //
 //	(1) stopping, if the hook failed
-//	(2) stopping after missed heartbeats; otherwise it has settled, or is due for recycling
+//	(2) stopping after missed heartbeats or a task's ReadyTimeout; else it has settled, or is due for recycling
 //	(3) draining if the hook is running, and otherwise stopping
 //	(4) abandoned
 //	(5) a hook that is still running is abandoned
@@ -76,6 +76,7 @@ type child struct {
 	startedAt, readyAt instant
 	lifetime           time.Duration // how long it was ready
 	deadline           instant       // of the phase; while ready, of the heartbeat
+	finishBy           instant       // while ready: a task's ReadyTimeout runs on
 	drainBy            instant
 	pulse              pulse
 	wear               wear
@@ -139,10 +140,11 @@ func (c *core) hear(in *input) {
 	case reportStatus:
 		ch.note = in.text
 	case reportExtend:
-		if ch.phase == phaseStarting || ch.phase == phaseStopping {
-			ch.deadline = max(ch.deadline, c.now.add(time.Duration(in.number)))
-			c.arm(ch)
+		by := c.now.add(time.Duration(in.number))
+		if ch.finishBy = max(ch.finishBy, by); ch.phase == phaseStarting || ch.phase == phaseStopping {
+			ch.deadline = max(ch.deadline, by)
 		}
+		c.arm(ch)
 	case reportWarning:
 		c.warn(ch, in.cause)
 	case reportDied:
@@ -157,6 +159,9 @@ func (c *core) hear(in *input) {
 func (c *core) onReady(ch *child) {
 	if ch.phase != phaseStarting {
 		return
+	}
+	if ch.finishBy = never; ch.spec.task() {
+		ch.finishBy = ch.deadline
 	}
 	ch.phase, ch.readyAt, ch.deadline = phaseReady, c.now, never
 	ch.wear.begin(ch)
@@ -235,9 +240,11 @@ func (c *core) onServed(ch *child, why *cause) {
 
 func (ch *child) due(c *core) {
 	switch ch.phase {
-	case phaseStarting:
-		c.miss(ch, ErrReadyTimeout, time.Duration(c.now-ch.startedAt))
-	case phaseReady:
+	case phaseStarting, phaseReady:
+		if ch.phase == phaseStarting || c.now >= ch.finishBy {
+			c.miss(ch, ErrReadyTimeout, time.Duration(c.now-ch.startedAt))
+			return
+		}
 		ch.settled = ch.settled || c.now >= ch.readyAt.add(ch.spec.Settle)
 		c.touch(ch.slot)
 		if c.now >= ch.deadline {
@@ -398,6 +405,7 @@ func (c *core) setDeadline(ch *child, d time.Duration) {
 func (c *core) arm(ch *child) {
 	at := ch.deadline
 	if ch.phase == phaseReady {
+		at = min(at, ch.finishBy)
 		if ch.candidate && !ch.settled && !ch.spec.task() {
 			at = min(at, ch.readyAt.add(ch.spec.Settle))
 		}

@@ -122,8 +122,11 @@ func (c *core) cancelMove(s *slot, reason string) {
 func (c *core) cancelMoves(p *pool, reason string) {
 	p.clearQueue()
 	for _, s := range p.slots[:p.size] {
-		c.cancelMove(s, reason)
+		// After a RestartSlot, nearly all of a large pool has nothing to reconsider.
+		if s.move != moveNone || s.moved || !s.cur.serving() || c.now >= s.cur.wear.dueAt {
+			c.cancelMove(s, reason)
+		}
 	}
 	c.touchPool(p)
-	c.news = true // nothing may come round any more to a slot that has given up
+	c.news = true // a rollback may bring back a need that has given up
 }

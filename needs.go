@@ -17,6 +17,41 @@ func (c *core) unmetNeed(spec *spec) *pool {
 	return nil
 }
 
+// blocker returns the pool that has given up and keeps p from becoming ready: p
+// itself, or one that it waits for.
+func (c *core) blocker(p *pool) *pool {
+	for ; p != nil && c.broken > 0; p = c.unmetNeed(p.want.spec) {
+		if p.broken {
+			return p
+		}
+	}
+	return nil
+}
+
+// failStranded ends the Ops that wait for a start which a need that has given up
+// will never allow. Their work goes on if the host revives it.
+func (c *core) failStranded(p *pool) {
+	if stranded := !p.up && c.blocker(p) != nil; stranded != p.stranded {
+		p.stranded = stranded
+		for _, d := range p.dependants {
+			c.touchPool(d)
+		}
+	}
+	b := c.blocker(c.unmetNeed(p.want.spec))
+	rolling := p.rollout != nil && len(p.rollout.waiters) > 0 && p.count[traitMoving] > 0
+	scaling := len(p.scaling) > 0 && p.count[traitFresh] > 0
+	if b == nil || len(p.blocked) == 0 || !rolling && !scaling {
+		return
+	}
+	err := poolError(p.name, fmt.Errorf("waits for pool %q: %w", b.name, c.whyNotReady(b)))
+	if rolling {
+		c.endWaiters(&p.rollout.waiters, err)
+	}
+	if scaling {
+		c.endWaiters(&p.scaling, err)
+	}
+}
+
 func (c *core) checkKnown(spec *spec) error {
 	for _, name := range spec.Needs {
 		if need := c.pools[name]; name != spec.Name && (need == nil || need.stopping) {

@@ -316,3 +316,38 @@ func TestStopOrderPassesThroughAPoolThatIsDownAlready(t *testing.T) {
 		assert.Equal(t, []string{"0s stopping proxy/0", "2s stopping db/1"}, r.story(swarm.KindStopping))
 	})
 }
+
+func TestOpBehindANeedThatGaveUpSaysSo(t *testing.T) {
+	migrate := swarmtest.NewScript(succeeds, diesLater, succeeds)
+	onRig(t, []swarm.Pool{task(swarm.Never, migrate), needing("app", healthy, "migrate")}, func(t *testing.T, r *rig) {
+		r.Rest()
+		r.Restart("migrate")
+		next := needing("app", healthy, "migrate")
+		next.Version = "v2"
+		for _, op := range []*swarm.Op{r.Update(next), r.Scale("app", 2)} {
+			assert.ErrorIs(t, r.Wait(op), swarm.ErrGaveUp)
+			assert.ErrorContains(t, op.Err(), `pool "app": waits for pool "migrate": 0 of 1 slots ready; slot 0 gave up`)
+		}
+		assert.Contains(t, r.Status().String(), `app: rolling out, 0 of 2 slots moved; pool "migrate" is not ready`)
+
+		r.Restart("migrate")
+		r.Rest()
+		assert.Equal(t, "ready:v2 ready:v2", r.slots("app"))
+	})
+}
+
+func TestNeedWithNoSlotsIsNotMet(t *testing.T) {
+	onRig(t, []swarm.Pool{needing("db", broken), needing("app", healthy, "db")}, func(t *testing.T, r *rig) {
+		require.NoError(t, r.Wait(r.Scale("db", 0)))
+		assert.Equal(t, "waiting", r.slots("app"))
+	})
+}
+
+func TestReadyTimeoutBoundsATasksWholeRun(t *testing.T) {
+	p := task(swarm.Never, swarm.Func(untilStopped))
+	p.ReadyTimeout = time.Minute
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		r.Rest()
+		assert.Equal(t, []string{"1m0s gave_up migrate/0"}, r.story(swarm.KindGaveUp))
+	})
+}

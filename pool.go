@@ -44,7 +44,8 @@ type Pool struct {
 	// Runner runs each child.
 	Runner Runner
 	// Version labels this spec in status and events. An Update to the Version
-	// that is already wanted restarts nothing, and can change only Slots.
+	// that is already wanted restarts nothing, and can change only Slots. A
+	// Version that was rolled back twice in a row is refused for a time.
 	Version string
 
 	// Policy is Always by default.
@@ -53,14 +54,15 @@ type Pool struct {
 	// here is an error.
 	Backoff BackoffOptions
 	// GiveUpAfter is the number of failures in a row after which a slot stays
-	// failed until a Restart or an Update. By default a slot never gives up.
+	// failed until a rollout replaces it. By default a slot never gives up.
 	GiveUpAfter int
 	// Critical shuts the swarm down when a slot gives up, and Run then returns
 	// a *CriticalError. It needs GiveUpAfter, or the policy Never.
 	Critical bool
 
 	// ReadyTimeout is how long a child may take to report ready before it
-	// counts as crashed: 30 s by default, and no limit for a task.
+	// counts as crashed, 30 s by default. For a task it is how long the child may
+	// take to finish, and there is no default limit.
 	ReadyTimeout time.Duration
 	// StopTimeout is how long a child may take to stop before it is killed,
 	// 30 s by default.
@@ -122,9 +124,11 @@ func newSpec(p Pool, clock Clock) (*spec, error) {
 	if err := cmp.Or(s.checkRanges(), s.checkAgreement(), s.checkRunner(), s.resolveBackoff(clock)); err != nil {
 		return nil, poolError(p.Name, err)
 	}
-	if _, ok := s.Runner.(Func); ok {
+	switch _, isFunc := s.Runner.(Func); {
+	case s.task():
+	case isFunc:
 		s.ReadyTimeout = 0 // it cannot be late, so it needs no timer
-	} else if !s.task() {
+	default:
 		s.ReadyTimeout = cmp.Or(s.ReadyTimeout, 30*time.Second)
 	}
 	s.StopTimeout = cmp.Or(s.StopTimeout, 30*time.Second)
@@ -158,6 +162,7 @@ func (s *spec) checkRanges() error {
 
 func (s *spec) checkAgreement() error {
 	_, isFunc := s.Runner.(Func)
+	_, isNest := s.Runner.(nest)
 	var conflict string
 	switch {
 	case s.Critical && s.GiveUpAfter == 0 && s.Policy != Never:
@@ -168,8 +173,8 @@ func (s *spec) checkAgreement() error {
 		conflict = "OneForAll and RestForOne follow a restart, and the Policy Never has none"
 	case s.task() && (s.MaxAge > 0 || s.MaxMemory > 0):
 		conflict = "MaxAge and MaxMemory replace a serving child, and this Policy makes a task"
-	case isFunc && s.Serve == nil && (s.HeartbeatTimeout > 0 || s.MaxMemory > 0):
-		conflict = "HeartbeatTimeout and MaxMemory need reports that a Func cannot make; use a RunnerFunc"
+	case (isFunc || isNest) && s.Serve == nil && (s.HeartbeatTimeout > 0 || s.MaxMemory > 0):
+		conflict = "HeartbeatTimeout and MaxMemory need reports that Func and Nest do not make; use a RunnerFunc"
 	case s.DrainTimeout > 0 && s.Serve == nil:
 		conflict = "DrainTimeout is set, and Serve is not"
 	default:

@@ -27,12 +27,13 @@ type pool struct {
 	retries *Backoff[int] // by slot: replacements that failed beside a serving child
 
 	rollout *rollout
-	failure error   // why the last rollout failed, until the pool comes right or has a new aim
+	failure error // why the last rollout failed, until the pool comes right or has a new aim
+	setback setback
 	queue   []*slot // slots that wait for their turn; some may have stopped waiting
 	blocked []*slot // slots that could not act, to be touched when a gate opens
 	held    bool    // a slot is blocked by a hold on the rollout
 
-	scaling  []waiter // end when the new slots are ready
+	scaling  []waiter // end when the fresh slots are ready, and the awaited children have ended
 	closing  []waiter // end when the awaited children have
 	removals []waiter // end when the pool is gone
 
@@ -40,6 +41,8 @@ type pool struct {
 
 	ready    bool // all slots are
 	up       bool // dependants may start: it was ready, and has not lost every slot since
+	broken   bool // cannot become ready without a call
+	stranded bool // is not up and has a blocker, as its dependants were last told
 	paused   bool
 	stopping bool // for Remove or Shutdown
 	regroup  bool // all children are to stop and start again; timer holds back the start
@@ -97,13 +100,16 @@ func (c *core) refresh(p *pool) {
 	ready := satisfied == p.size && !p.windingDown()
 	if ready != p.ready {
 		p.ready, c.news = ready, true
-		if ready {
-			c.unready--
-		} else {
-			c.unready++
-		}
+		c.unready -= direction(ready)
+	}
+	// A rollout in progress may yet come round to a slot that has given up.
+	if broken := p.count[traitFailed] > 0 && p.rollout == nil && !p.stopping; broken != p.broken {
+		p.broken, c.news = broken, true
+		c.broken += direction(broken)
 	}
 	switch {
+	case p.size == 0:
+		c.markDown(p)
 	case ready && !p.up:
 		p.up = true
 		for _, d := range p.dependants {
@@ -112,6 +118,13 @@ func (c *core) refresh(p *pool) {
 	case !ready && (satisfied == 0 || p.windingDown() || p.want.spec.task()):
 		c.markDown(p)
 	}
+}
+
+func direction(up bool) int {
+	if up {
+		return 1
+	}
+	return -1
 }
 
 // markDown is news, since dependants may now be waiting for a slot that gave up.
@@ -137,14 +150,14 @@ func (c *core) reconcilePool(p *pool) {
 		return // if dirty, the counts are stale, and the pool comes round again
 	}
 	c.advanceRollout(p)
-	if p.count[traitFresh] == 0 {
-		p.closing = append(p.closing, p.scaling...)
-		p.scaling = nil
-	}
 	c.relink(p)
 	if p.awaited == 0 {
 		c.endWaiters(&p.closing, nil)
+		if p.count[traitFresh] == 0 {
+			c.endWaiters(&p.scaling, nil)
+		}
 	}
+	c.failStranded(p)
 }
 
 func (c *core) pause(p *pool, paused bool) {

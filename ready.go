@@ -67,16 +67,17 @@ func (c *core) readiness(names []string, explain bool) (final bool, err error) {
 		}
 		pools = append(pools, p)
 	}
+	lags := func(p *pool) bool { return !p.ready && !p.stopping }
 	if len(names) == 0 {
+		if c.broken == 0 && !explain { // the usual case, at each change in each pool
+			return !slices.ContainsFunc(c.order, lags), nil
+		}
 		pools = slices.Clone(c.order)
 	}
-	pools = slices.DeleteFunc(pools, func(p *pool) bool { return p.ready || p.stopping })
+	pools = slices.DeleteFunc(pools, func(p *pool) bool { return !lags(p) })
 	for _, p := range pools {
-		for ; p != nil; p = c.unmetNeed(p.want.spec) {
-			// A rollout in progress may yet come round to the slot.
-			if p.count[traitFailed] > 0 && p.rollout == nil {
-				return true, poolError(p.name, c.whyNotReady(p))
-			}
+		if b := c.blocker(p); b != nil {
+			return true, poolError(b.name, c.whyNotReady(b))
 		}
 	}
 	if len(pools) == 0 || !explain {

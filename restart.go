@@ -25,6 +25,9 @@ func (p *pool) canRollBack() bool {
 
 func (c *core) restart(p *pool, op *Op) {
 	p.aim(p.want.spec)
+	if p.want.spec.Version != p.setback.version {
+		p.setback = setback{}
+	}
 	c.beginRollout(p, waiter{op: op}, "Restart")
 	c.replaceAll(p)
 }
@@ -52,8 +55,7 @@ func (c *core) restartSlot(p *pool, n int, op *Op) {
 
 func (c *core) update(p *pool, call *call) {
 	spec, w := call.spec, waiter{op: call.op, update: true}
-	if p != nil && !p.stopping && spec.Version != "" && spec.Version == p.want.spec.Version {
-		c.reaffirm(p, spec.Slots, w)
+	if p != nil && !p.stopping && c.repeats(p, spec, w) {
 		return
 	}
 	if err := c.checkNeeds(p, spec); err != nil {
@@ -70,6 +72,9 @@ func (c *core) update(p *pool, call *call) {
 	default:
 		p.aim(spec)
 	}
+	if spec.Version != p.setback.version {
+		p.setback = setback{}
+	}
 	c.link(p, spec)
 	c.beginRollout(p, w, "Update")
 	p.rollout.shrinkTo = 0
@@ -82,27 +87,6 @@ func (c *core) update(p *pool, call *call) {
 		}
 	}
 	c.replaceAll(p)
-}
-
-// reaffirm is an Update to the version that is wanted already.
-func (c *core) reaffirm(p *pool, slots int, w waiter) {
-	r := p.rollout
-	planned := p.size
-	if r != nil && r.shrinkTo > 0 {
-		planned = r.shrinkTo
-	}
-	if slots > 0 && slots != planned {
-		c.scale(p, slots)
-	}
-	c.touchPool(p)
-	switch {
-	case p.failure != nil && (!p.ready || !p.allOn(p.want.spec)):
-		c.end(w.op, p.failure) // a rollout now is a RestartSlot, which mends one slot at most
-	case r != nil:
-		r.waiters = append(r.waiters, w)
-	default:
-		p.scaling = append(p.scaling, w)
-	}
 }
 
 // beginRollout starts a rollout, or turns the present one to the new aim.
@@ -150,7 +134,6 @@ func (c *core) replaceAll(p *pool) {
 			c.beginMove(s)
 		}
 	}
-	c.touchPool(p)
 }
 
 // advanceRollout gives out turns, for recycling too, and sees a rollout end.
@@ -188,8 +171,13 @@ func (c *core) completeRollout(p *pool) {
 	if p.allOn(p.want.spec) {
 		p.good = p.want
 	}
+	for _, w := range r.waiters {
+		if w.failure != nil { // a Restart may have taken over from its rollback
+			w.failure.RolledBack = true
+		}
+	}
 	if r.failure != nil {
-		r.failure.RolledBack = true
+		p.setback.failure.RolledBack = true
 		c.emitPool(p, KindRolledBack)
 	} else {
 		c.emitPool(p, KindRolloutDone)
@@ -235,6 +223,7 @@ func (c *core) failRollout(p *pool, failure *RolloutError, why *cause) {
 func (c *core) rollBack(p *pool, failure *RolloutError) {
 	r := p.rollout
 	c.cancelMoves(p, "the rollout failed")
+	p.setback.note(p.want.spec.Version, failure, c.now)
 	p.want, r.failure, r.shrinkTo = p.good, failure, 0
 	c.emitPool(p, KindRollingBack)
 	c.setSize(p, r.goodSize)

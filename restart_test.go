@@ -278,6 +278,7 @@ func TestRestartDuringARollbackAimsAtTheLastGoodSpec(t *testing.T) {
 		require.True(t, r.pool("web").Rollout.RollingBack)
 		require.NoError(t, r.Wait(r.Restart("web")))
 		assert.ErrorIs(t, update.Err(), errBoom, "its spec never went out")
+		assert.ErrorContains(t, update.Err(), "rolled back")
 		assert.Equal(t, "ready:v1 ready:v1", r.slots("web"))
 	})
 }
@@ -483,5 +484,40 @@ func TestFailedRolloutEndsWhenTheChildrenThatItReplacedAreGone(t *testing.T) {
 	onRig(t, one(p), func(t *testing.T, r *rig) {
 		require.ErrorIs(t, r.Wait(r.Restart("web")), swarm.ErrReadyTimeout)
 		assert.Equal(t, "ready:v1 ready:v1", r.slots("web"))
+	})
+}
+
+func TestReconcileLoopDoesNotUndoARollback(t *testing.T) {
+	for _, stopFirst := range []bool{false, true} {
+		old, bad := web("v1", 30, healthy), web("v2", 30, swarmtest.Behavior{ExitAfter: 3 * time.Second, Err: errBoom})
+		bad.StopFirst = stopFirst
+		onRigWith(t, swarm.Options{Logger: quiet}, one(old), func(t *testing.T, r *rig) {
+			var ops []*swarm.Op
+			for range 600 {
+				ops = append(ops, r.Update(bad))
+				r.Advance(time.Second)
+				require.GreaterOrEqual(t, r.pool("web").Serving, 20)
+			}
+			assert.Empty(t, r.events(swarm.KindRolloutDone))
+			assert.Len(t, r.events(swarm.KindRolledBack), 5, "at once, then after 1, 2 and 4 minutes")
+			for _, op := range ops {
+				require.ErrorIs(t, op.Err(), errBoom)
+			}
+			assert.ErrorContains(t, ops[599].Err(), `rolled back; version "v2" has failed 5 times, and is refused for`)
+
+			require.NoError(t, r.Wait(r.Restart("web")))
+			assert.NoError(t, r.Wait(r.Update(web("v2", 0, healthy))))
+		})
+	}
+}
+
+func TestUpdateToTheWantedVersionWaitsForItsSlots(t *testing.T) {
+	p := web("v1", 1, swarmtest.NewScript(swarmtest.Behavior{ReadyAfter: time.Second, ExitAfter: time.Minute}))
+	p.GiveUpAfter = 1
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		require.NoError(t, r.Wait(r.Update(p)))
+		assert.Equal(t, "ready:v1", r.slots("web"))
+		r.Rest()
+		assert.ErrorIs(t, r.Wait(r.Update(p)), swarm.ErrGaveUp)
 	})
 }

@@ -33,38 +33,37 @@ func (f Func) Run(ctx context.Context, c *Child) error {
 // Nest returns a Runner whose child is a whole swarm, which build makes anew
 // for each start. The child is ready when all the inner pools are, and crashes
 // when a critical one gives up. Stops, kills and signals are passed on.
-func Nest(build func(c *Child) (*Swarm, error)) Runner {
-	if build == nil {
-		return nil
+func Nest(build func(c *Child) (*Swarm, error)) Runner { return nest(build) }
+
+type nest func(*Child) (*Swarm, error)
+
+func (build nest) Run(ctx context.Context, c *Child) error {
+	s, err := build(c)
+	if err != nil {
+		return err
 	}
-	return RunnerFunc(func(ctx context.Context, c *Child) error {
-		s, err := build(c)
-		if err != nil {
-			return err
+	stop, kill := ctx.Done(), c.Killed()
+	for s.Tick() {
+		if ready, stopping, failure := s.condition(); stopping {
+			c.Died(failure)
+		} else if ready {
+			c.Ready()
 		}
-		stop, kill := ctx.Done(), c.Killed()
-		for s.Tick() {
-			if ready, stopping, failure := s.condition(); stopping {
-				c.Died(failure)
-			} else if ready {
-				c.Ready()
-			}
-			select {
-			case <-s.Wake():
-			case <-stop:
-				stop = nil
-				s.Shutdown()
-			case <-kill:
-				kill = nil
-				s.Kill()
-			case sig := <-c.Signals():
-				for _, p := range s.Status().Pools {
-					s.Signal(p.Name, sig)
-				}
+		select {
+		case <-s.Wake():
+		case <-stop:
+			stop = nil
+			s.Shutdown()
+		case <-kill:
+			kill = nil
+			s.Kill()
+		case sig := <-c.Signals():
+			for _, p := range s.Status().Pools {
+				s.Signal(p.Name, sig)
 			}
 		}
-		return s.Err()
-	})
+	}
+	return s.Err()
 }
 
 // guard runs the host's code, and gives done the outcome however it ends. After

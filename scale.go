@@ -1,6 +1,9 @@
 package swarm
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // scale sets the size at once, over whatever an Update in progress planned.
 func (c *core) scale(p *pool, size int) {
@@ -9,7 +12,6 @@ func (c *core) scale(p *pool, size int) {
 	}
 	before := p.size
 	c.setSize(p, size)
-	c.touchPool(p)
 	r := p.rollout
 	if r == nil {
 		return
@@ -20,6 +22,21 @@ func (c *core) scale(p *pool, size int) {
 		}
 	}
 	r.goodSize, r.shrinkTo = size, 0
+}
+
+// awaitSlots has w wait for every slot that is not ready, as for a new one.
+func (c *core) awaitSlots(p *pool, w waiter) {
+	for _, s := range p.slots[:p.size] {
+		if s.rest == Failed {
+			c.end(w.op, poolError(p.name, fmt.Errorf("slot %d %w: %w", s.n, ErrGaveUp, s.lastErr)))
+			return
+		}
+		if !s.satisfied() {
+			s.fresh = true
+			c.touch(s)
+		}
+	}
+	p.scaling = append(p.scaling, w)
 }
 
 func (c *core) setSize(p *pool, size int) {

@@ -176,7 +176,7 @@ func (c *core) reinstate(p *pool) {
 	c.resize(p, 0)
 	c.unlink(p, nil)
 	p.stopping, p.regroup, p.halted, p.paused, p.up = false, false, false, false, false
-	p.good = release{}
+	p.good, p.setback = release{}, setback{}
 }
 
 func (c *core) forget(p *pool) {
@@ -186,7 +186,7 @@ func (c *core) forget(p *pool) {
 		d.needs = slices.DeleteFunc(d.needs, func(need *pool) bool { return need == p })
 	}
 	delete(c.pools, p.name)
-	c.order = slices.DeleteFunc(c.order, func(other *pool) bool { return other == p })
+	c.gone++
 	c.slots -= p.size
 	c.unready--
 	p.gone, c.news = true, true

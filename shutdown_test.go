@@ -2,6 +2,8 @@ package swarm_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -91,4 +93,15 @@ func TestGoroutineThatIgnoresItsContextIsAbandonedAndNamed(t *testing.T) {
 		assert.ErrorIs(t, err, swarm.ErrAbandoned)
 		assert.ErrorContains(t, err, `pool "web": slot 0`)
 	})
+}
+
+func TestErrorFromStoppingIsKeptUnlessItIsOnlyTheCancellation(t *testing.T) {
+	for want, also := range map[string]error{"": nil, "stop: context canceled\nboom": errBoom} {
+		onRig(t, one(web("", 1, swarm.Func(func(ctx context.Context) error {
+			return fmt.Errorf("stop: %w", errors.Join(untilStopped(ctx), also))
+		}))), func(t *testing.T, r *rig) {
+			require.NoError(t, r.shutDown())
+			assert.Equal(t, want, r.events(swarm.KindStopped)[0].Error)
+		})
+	}
 }

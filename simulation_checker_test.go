@@ -39,6 +39,7 @@ type poolFacts struct {
 	specs   map[int]*spec // by generation
 	want    *spec
 	good    *spec  // nil if the events do not tell
+	setback string // the version that it was last rolled back from
 	mixed   bool   // a failure may have left slots on other specs
 	up      bool   // meets the needs of others
 	surge   int    // the highest since no slot had two children
@@ -66,7 +67,7 @@ type childFacts struct {
 	state                     State // "" once it has ended
 	readyAt, heardAt, drainAt instant
 	deadline                  instant // for getting ready, for stopping, or for dying after its kill
-	extendedTo                instant
+	readyBy, extendedTo       instant
 	lifetime                  time.Duration
 	told                      [orderEnd]bool
 
@@ -224,7 +225,7 @@ func (k *checker) poolEvent(p *replayedPool, e *Event) {
 		back := p.specs[e.Generation]
 		k.must(back != nil && back != p.want && (p.good == nil || back == p.good), "the rollback aims at another spec than the last good one")
 		k.must(!p.want.task(), "a task is rolled back")
-		p.want = back
+		p.want, p.setback = back, p.want.Version
 		k.ask(p, func(int, *replayedSlot) bool { return true }, true)
 	case KindRolloutFailed, KindRollbackFailed:
 		k.must(k.crashed != nil && k.crashed.pool == p, "a rollout fails without a crash")
@@ -336,6 +337,7 @@ func (k *checker) start(ch *childFacts, e *Event) {
 	ch.pool, ch.place, ch.state, ch.trial = p, s, Starting, s.owed || s.moved
 	if ch.spec.ReadyTimeout > 0 {
 		ch.deadline = k.now.add(ch.spec.ReadyTimeout)
+		ch.readyBy = ch.deadline
 	}
 	ch.must(!k.stopping && !p.removing, "starts in a pool that is stopping")
 	ch.must(!p.paused, "starts in a pool that is paused")
@@ -459,7 +461,8 @@ func (k *checker) checkDeath(ch *childFacts, e *Event) {
 		ch.must(false, "dies twice")
 	case strings.HasPrefix(e.Error, ErrReadyTimeout.Error()):
 		k.reach("a missed ReadyTimeout", true)
-		ch.must(ch.state == Starting && !ch.saidReady && k.now >= max(ch.deadline, ch.extendedTo), "was in time to get ready")
+		late := ch.spec.ReadyTimeout > 0 && k.now >= max(ch.readyBy, ch.extendedTo)
+		ch.must(late && (ch.spec.task() || ch.state == Starting && !ch.saidReady), "was in time to get ready")
 	case strings.HasPrefix(e.Error, ErrHeartbeatTimeout.Error()):
 		k.reach("a missed heartbeat", true)
 		ch.must(ch.spec.HeartbeatTimeout > 0 && k.now >= ch.heardAt.add(ch.spec.HeartbeatTimeout), "was in time with its heartbeat")
@@ -555,6 +558,9 @@ func (k *checker) checkDeadlines(alarm instant) {
 			if ch.spec.HeartbeatTimeout > 0 && !ch.stalled {
 				by = ch.heardAt.add(ch.spec.HeartbeatTimeout)
 			}
+			if ch.spec.task() && ch.spec.ReadyTimeout > 0 {
+				by = min(by, max(ch.readyBy, ch.extendedTo))
+			}
 		case !ch.told[orderStop]:
 			ch.must(ch.hooked && ch.told[orderDrain], "is stopping, and is not told")
 			by = ch.drainAt.add(ch.spec.DrainTimeout)
@@ -597,14 +603,14 @@ func (k *checker) satisfied(p *replayedPool) (n int) {
 // only once it has all of a step's inputs, so a need rises here at any event,
 // and falls only when a child starts or the step ends.
 func (k *checker) raise(p *replayedPool) {
-	if p != nil && k.satisfied(p) == p.size && !k.windingDown(p) {
+	if p != nil && p.size > 0 && k.satisfied(p) == p.size && !k.windingDown(p) {
 		p.up = true
 	}
 }
 
 func (k *checker) lower() {
 	for _, p := range k.pools {
-		if n := k.satisfied(p); k.windingDown(p) || n < p.size && (n == 0 || p.want.task()) {
+		if n := k.satisfied(p); k.windingDown(p) || n == 0 || n < p.size && p.want.task() {
 			p.up = false
 		}
 	}
@@ -615,13 +621,13 @@ func (p *replayedPool) hasFailedSlot() bool {
 }
 
 // stuck reports whether the pool has reason to wait for the host: a pool that it
-// needs has given up, or waits itself.
+// needs has given up, has no slots, or waits itself.
 func (k *checker) stuck(p *replayedPool, depth int) bool {
 	for _, spec := range p.specs {
 		for _, name := range spec.Needs {
 			need := k.pool(name)
 			if need != nil && (spec == p.want || p.mixed || p.rollingOut) && depth < len(simNames) &&
-				(need.hasFailedSlot() || k.stuck(need, depth+1)) {
+				(need.hasFailedSlot() || need.size == 0 || k.stuck(need, depth+1)) {
 				return true
 			}
 		}

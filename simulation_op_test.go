@@ -24,6 +24,7 @@ type opFacts struct {
 
 	refusal    error // what it must end with
 	mayRefuse  bool  // with an error that has no type
+	retries    bool  // is an Update to a version that was rolled back
 	reaffirms  bool  // is an Update to the version that was wanted
 	rolling    bool  // has a part in the present rollout
 	overtaken  bool  // a later call may supersede it
@@ -75,6 +76,7 @@ func (k *checker) passBookmark() {
 			op.refusal = ErrUnknownPool
 		}
 		op.mayRefuse = len(op.spec.Needs) > 0 // for a cycle
+		op.retries = !gone(op.pool) && op.spec.Version != "" && op.spec.Version == p.setback
 	case p == nil || p.removing && op.verb != callRemove:
 		op.refusal = ErrUnknownPool
 	case op.verb == callRestartSlot:
@@ -94,6 +96,10 @@ func (k *checker) leaveCall(op *opFacts) {
 	op.target = p
 	accepted := op.refusal == nil
 	switch {
+	case op.retries && !op.rolling && !k.stopping: // it ends with that version's failure
+		k.reach("a failed version that is not tried again", true)
+		op.refusal, op.mayRefuse = nil, true
+		return
 	case !accepted:
 		op.must(!op.rolling, "is taken up, and should be refused")
 	case op.verb == callPause || op.verb == callResume || op.verb == callSignal:
@@ -140,7 +146,7 @@ func (k *checker) opsSee(p *replayedPool, e *Event) {
 		case KindRolloutFailed, KindRollbackFailed:
 			op.failed = op.failed || op.rolling
 		case KindRolloutDone, KindRolledBack:
-			op.rolledBack = op.rolledBack || e.Kind == KindRolledBack
+			op.rolledBack = op.rolledBack || e.Kind == KindRolledBack || op.failed && op.rolling
 			op.fulfilled = op.fulfilled || op.rolling && k.holds(op, p)
 			op.rolling = false
 		case KindRemoved:
@@ -230,6 +236,9 @@ func (k *checker) endOp(handle *Op, err error) {
 	case errors.Is(err, ErrSuperseded):
 		k.reach("an Op that is superseded", true)
 		op.must(op.overtaken, "is superseded by nothing")
+	case errors.Is(err, ErrGaveUp):
+		k.reach("an Op behind a slot that gave up", true)
+		op.must(op.reaffirms || k.stopping || k.stuck(op.target, 0), "tells of a need that has not given up")
 	case failure == nil:
 		op.must(false, "ends with an error of no known kind")
 	case op.verb != callScale && !op.reaffirms:

@@ -163,6 +163,10 @@ func (w *world) heal() {
 				w.send(&call{verb: callRestart, pool: p.name})
 				revived = true
 			}
+			if p.size == 0 && !p.removing { // it meets no need
+				w.send(&call{verb: callScale, pool: p.name, number: 1})
+				revived = true
+			}
 		}
 		// A Restart that the next one overtakes at once would revive nothing.
 		for sent := w.steps; revived && (w.steps == sent || len(w.check.open) > 0 && w.next() != never && w.steps < sent+300); {
@@ -437,6 +441,9 @@ func (w *world) begin(ch *child) {
 	}
 	if ch.spec.task() || ch.spec.Policy == OnFailure && w.chance(30) {
 		a.exitAt = w.soon(8)
+	}
+	if w.calm && ch.spec.task() && ch.spec.ReadyTimeout > 0 {
+		a.exitAt = min(a.exitAt, w.now.add(ch.spec.ReadyTimeout))
 	}
 	if !w.calm && w.chance(30) {
 		a.readyAt = w.soon(6)

@@ -18,7 +18,7 @@ type slot struct {
 	attempts int  // failures in the present rollout or recycle
 
 	retired bool // past the pool's size
-	fresh   bool // added by a call, and has not been ready yet
+	fresh   bool // an Op waits for it to become ready
 	crashed bool // the next start counts as a restart
 	bloated bool // the next start replaces a child that was over MaxMemory
 
@@ -63,7 +63,7 @@ const (
 func (s *slot) recount() {
 	back := s.cur.serving() || s.rest == Done
 	traits := [numTraits]bool{
-		traitSatisfied: !s.retired && (s.rest == Done || s.cur.serving() && !s.cur.spec.task()),
+		traitSatisfied: s.satisfied(),
 		traitFailed:    s.rest == Failed,
 		traitMoving:    s.move != moveNone,
 		traitMoved:     s.moved,
@@ -87,6 +87,10 @@ func (s *slot) recount() {
 }
 
 func (s *slot) due(c *core) { c.touch(s) }
+
+func (s *slot) satisfied() bool {
+	return !s.retired && (s.rest == Done || s.cur.serving() && !s.cur.spec.task())
+}
 
 func (s *slot) trying() bool { return s.move == moveTurn || s.move == moveFree }
 
@@ -129,7 +133,7 @@ func (s *slot) promote() {
 
 // retryIn is how long the slot's Backoffs still hold it.
 func (s *slot) retryIn() time.Duration {
-	return max(s.pool.crashes.Remaining(s.n), s.pool.retries.Remaining(s.n))
+	return max(s.pool.crashes.remaining(s.n), s.pool.retries.remaining(s.n))
 }
 
 func (c *core) reconcileSlot(s *slot) {
@@ -208,7 +212,7 @@ func (c *core) account(ch *child, wasCur bool, kind Kind) {
 func (c *core) crash(ch *child, e *Event, why *cause) {
 	s, p, spec := ch.slot, ch.slot.pool, ch.spec
 	delay := fail(p.crashes, ch)
-	streak := p.crashes.Streak(s.n)
+	streak := p.crashes.failures(s.n)
 	giveUp := spec.Policy == Never || spec.GiveUpAfter > 0 && streak >= spec.GiveUpAfter
 	attempt := ch.candidate || s.moved
 	// A spec that a rollback can undo is not held against the slot.

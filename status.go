@@ -52,7 +52,8 @@ type RolloutStatus struct {
 	Moved       int    `json:"moved"`
 	Total       int    `json:"total"`
 	RollingBack bool   `json:"rolling_back,omitempty"`
-	Error       string `json:"error,omitempty"` // what is being rolled back
+	Error       string `json:"error,omitempty"`   // what is being rolled back
+	Waiting     string `json:"waiting,omitempty"` // why it can start no child
 }
 
 // SlotStatus is a slot's state, with the child that it relies on, if it has one.
@@ -104,9 +105,11 @@ type JournalStatus struct {
 // Status returns a snapshot. Its cost grows with the number of slots.
 func (s *Swarm) Status() Status {
 	now := s.clock.Now()
+	s.viewing.Lock()
 	s.mu.Lock()
 	status := s.core.status(now)
 	s.mu.Unlock()
+	s.viewing.Unlock()
 	status.Journal = s.journal.status()
 	return status
 }
@@ -129,6 +132,11 @@ func (c *core) status(now time.Time) Status {
 		if r := p.rollout; r != nil {
 			moved := p.count[traitMoved]
 			ps.Rollout = &RolloutStatus{Moved: moved, Total: moved + p.count[traitBehind]}
+			if need := c.unmetNeed(p.want.spec); p.paused {
+				ps.Rollout.Waiting = "the pool is paused"
+			} else if need != nil {
+				ps.Rollout.Waiting = fmt.Sprintf("pool %q is not ready", need.name)
+			}
 			if r.failure != nil {
 				ps.Rollout.RollingBack, ps.Rollout.Error = true, r.failure.summary()
 			}
@@ -200,8 +208,12 @@ func (ch *child) status(at instant) ChildStatus {
 }
 
 func (r *RolloutStatus) String() string {
+	way, waiting := "out", ""
 	if r.RollingBack {
-		return fmt.Sprintf("rolling back, %d of %d slots moved", r.Moved, r.Total)
+		way = "back"
 	}
-	return fmt.Sprintf("rolling out, %d of %d slots moved", r.Moved, r.Total)
+	if r.Waiting != "" {
+		waiting = "; " + r.Waiting
+	}
+	return fmt.Sprintf("rolling %s, %d of %d slots moved%s", way, r.Moved, r.Total, waiting)
 }

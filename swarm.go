@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -44,6 +45,8 @@ type Swarm struct {
 	journal *journal
 	log     *outbox // nil if the logger discards everything
 	wakeUp  func()
+	ring    func() // the timer's
+	rang    atomic.Bool
 
 	done   context.Context // ends with the last tick
 	finish context.CancelFunc
@@ -56,6 +59,9 @@ type Swarm struct {
 	alarmAt     instant
 	stopAlarm   func() bool
 	flushBy     instant
+
+	// viewing queues the callers of Status, so that a tick waits for one at most.
+	viewing sync.Mutex
 
 	// mu guards what other goroutines read. Only Tick writes the core.
 	mu    sync.Mutex
@@ -84,6 +90,7 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 		flushBy:     never,
 	}
 	s.wakeUp = s.inbox.signal
+	s.ring = func() { s.rang.Store(true); s.wakeUp() }
 
 	var err error
 	specs := make([]*spec, len(pools))
@@ -231,24 +238,28 @@ func (s *Swarm) carryOut(a *action) {
 	}
 }
 
-// setAlarm keeps the swarm's one timer on the earliest deadline.
+// setAlarm keeps the swarm's one timer on the earliest deadline. A coarse clock
+// may ring before it shows that time, and then the timer is set again.
 func (s *Swarm) setAlarm(at instant) {
-	if at == s.alarmAt {
+	if at == s.alarmAt && !s.rang.Load() {
 		return
 	}
 	if s.stopAlarm != nil {
 		s.stopAlarm()
 	}
+	s.rang.Store(false)
 	s.alarmAt, s.stopAlarm = at, nil
 	if at == never {
 		return
 	}
-	if wait := time.Duration(at) - s.clock.Now().Sub(s.core.epoch); wait > 0 {
-		s.stopAlarm = s.clock.AfterFunc(wait, s.wakeUp)
-	} else {
-		s.alarmAt = never
-		s.wakeUp()
+	left := func() time.Duration { return time.Duration(at) - s.clock.Now().Sub(s.core.epoch) }
+	if wait := left(); wait > 0 {
+		s.stopAlarm = s.clock.AfterFunc(wait, s.ring)
+		if left() > 0 { // or a fake clock has jumped meanwhile, and the timer is late
+			return
+		}
 	}
+	s.ring()
 }
 
 // conclude follows the end of the last child. It reports whether the events are

@@ -104,36 +104,39 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 		return one(p)
 	}
 	for want, pools := range map[string][]swarm.Pool{
-		`duplicate pool name "web"`:            {web("", 1, healthy), web("", 1, healthy)},
-		"Name is empty":                        with(func(p *swarm.Pool) { p.Name = "" }),
-		"pool's Name is empty":                 with(func(p *swarm.Pool) { p.Name = " \r\n" }),
-		"Name has 257 bytes":                   with(func(p *swarm.Pool) { p.Name = strings.Repeat("x", 257) }),
-		"Name must be UTF-8":                   with(func(p *swarm.Pool) { p.Name = "a\x00b" }),
-		"Version must be UTF-8":                with(func(p *swarm.Pool) { p.Version = "\xff" }),
-		`pool "web": Runner is nil`:            with(func(p *swarm.Pool) { p.Runner = nil }),
-		"Runner is nil":                        with(func(p *swarm.Pool) { p.Runner = swarm.Func(nil) }),
-		": Runner is nil":                      with(func(p *swarm.Pool) { p.Runner = (*swarmtest.Script)(nil) }),
-		"Runner: boom":                         with(func(p *swarm.Pool) { p.Runner = invalidRunner{} }),
-		"Slots is 100001, and the limit is":    with(func(p *swarm.Pool) { p.Slots = swarm.MaxSlots + 1 }),
-		"Slots is -1":                          with(func(p *swarm.Pool) { p.Slots = -1 }),
-		"Policy is 9":                          with(func(p *swarm.Pool) { p.Policy = 9 }),
-		"Backoff.Base is -1ns":                 with(func(p *swarm.Pool) { p.Backoff.Base = -1 }),
-		"Backoff.Clock is not the swarm's":     with(func(p *swarm.Pool) { p.Backoff.Clock = swarmtest.NewClock() }),
-		"GiveUpAfter is -1":                    with(func(p *swarm.Pool) { p.GiveUpAfter = -1 }),
-		"ReadyTimeout is -1ns":                 with(func(p *swarm.Pool) { p.ReadyTimeout = -1 }),
-		"StopTimeout is -1ns":                  with(func(p *swarm.Pool) { p.StopTimeout = -1 }),
-		"HeartbeatTimeout is -1ns":             with(func(p *swarm.Pool) { p.HeartbeatTimeout = -1 }),
-		"DrainTimeout is -1ns":                 with(func(p *swarm.Pool) { p.DrainTimeout = -1 }),
-		"Surge is -1":                          with(func(p *swarm.Pool) { p.Surge = -1 }),
-		"Settle is -1ns":                       with(func(p *swarm.Pool) { p.Settle = -1 }),
-		"Attempts is -1":                       with(func(p *swarm.Pool) { p.Attempts = -1 }),
-		"MaxAge is -1ns":                       with(func(p *swarm.Pool) { p.MaxAge = -1 }),
-		"MaxMemory is -1":                      with(func(p *swarm.Pool) { p.MaxMemory = -1 }),
-		"Critical needs GiveUpAfter":           with(func(p *swarm.Pool) { p.Critical = true }),
-		"GiveUpAfter counts retries":           with(func(p *swarm.Pool) { p.Policy, p.GiveUpAfter = swarm.Never, 2 }),
-		"OneForAll and RestForOne follow":      with(func(p *swarm.Pool) { p.Policy, p.OneForAll = swarm.Never, true }),
-		"this Policy makes a task":             with(func(p *swarm.Pool) { p.Policy, p.MaxAge = swarm.Never, 1 }),
-		"reports that a Func cannot make":      with(func(p *swarm.Pool) { p.Runner, p.MaxMemory = swarm.Func(untilStopped), 1 }),
+		`duplicate pool name "web"`:         {web("", 1, healthy), web("", 1, healthy)},
+		"Name is empty":                     with(func(p *swarm.Pool) { p.Name = "" }),
+		"pool's Name is empty":              with(func(p *swarm.Pool) { p.Name = " \r\n" }),
+		"Name has 257 bytes":                with(func(p *swarm.Pool) { p.Name = strings.Repeat("x", 257) }),
+		"Name must be UTF-8":                with(func(p *swarm.Pool) { p.Name = "a\x00b" }),
+		"Version must be UTF-8":             with(func(p *swarm.Pool) { p.Version = "\xff" }),
+		`pool "web": Runner is nil`:         with(func(p *swarm.Pool) { p.Runner = nil }),
+		"Runner is nil":                     with(func(p *swarm.Pool) { p.Runner = swarm.Func(nil) }),
+		": Runner is nil":                   with(func(p *swarm.Pool) { p.Runner = (*swarmtest.Script)(nil) }),
+		"Runner: boom":                      with(func(p *swarm.Pool) { p.Runner = invalidRunner{} }),
+		"Slots is 100001, and the limit is": with(func(p *swarm.Pool) { p.Slots = swarm.MaxSlots + 1 }),
+		"Slots is -1":                       with(func(p *swarm.Pool) { p.Slots = -1 }),
+		"Policy is 9":                       with(func(p *swarm.Pool) { p.Policy = 9 }),
+		"Backoff.Base is -1ns":              with(func(p *swarm.Pool) { p.Backoff.Base = -1 }),
+		"Backoff.Clock is not the swarm's":  with(func(p *swarm.Pool) { p.Backoff.Clock = swarmtest.NewClock() }),
+		"GiveUpAfter is -1":                 with(func(p *swarm.Pool) { p.GiveUpAfter = -1 }),
+		"ReadyTimeout is -1ns":              with(func(p *swarm.Pool) { p.ReadyTimeout = -1 }),
+		"StopTimeout is -1ns":               with(func(p *swarm.Pool) { p.StopTimeout = -1 }),
+		"HeartbeatTimeout is -1ns":          with(func(p *swarm.Pool) { p.HeartbeatTimeout = -1 }),
+		"DrainTimeout is -1ns":              with(func(p *swarm.Pool) { p.DrainTimeout = -1 }),
+		"Surge is -1":                       with(func(p *swarm.Pool) { p.Surge = -1 }),
+		"Settle is -1ns":                    with(func(p *swarm.Pool) { p.Settle = -1 }),
+		"Attempts is -1":                    with(func(p *swarm.Pool) { p.Attempts = -1 }),
+		"MaxAge is -1ns":                    with(func(p *swarm.Pool) { p.MaxAge = -1 }),
+		"MaxMemory is -1":                   with(func(p *swarm.Pool) { p.MaxMemory = -1 }),
+		"Critical needs GiveUpAfter":        with(func(p *swarm.Pool) { p.Critical = true }),
+		"GiveUpAfter counts retries":        with(func(p *swarm.Pool) { p.Policy, p.GiveUpAfter = swarm.Never, 2 }),
+		"OneForAll and RestForOne follow":   with(func(p *swarm.Pool) { p.Policy, p.OneForAll = swarm.Never, true }),
+		"this Policy makes a task":          with(func(p *swarm.Pool) { p.Policy, p.MaxAge = swarm.Never, 1 }),
+		"reports that Func and Nest do not": with(func(p *swarm.Pool) { p.Runner, p.MaxMemory = swarm.Func(untilStopped), 1 }),
+		"HeartbeatTimeout and MaxMemory need": with(func(p *swarm.Pool) {
+			p.Runner, p.HeartbeatTimeout = swarm.Nest(func(*swarm.Child) (*swarm.Swarm, error) { return nil, errBoom }), 1
+		}),
 		"DrainTimeout is set, and Serve is no": with(func(p *swarm.Pool) { p.DrainTimeout = 1 }),
 	} {
 		_, err := swarm.New(swarm.Options{}, pools...)
@@ -318,7 +321,7 @@ func TestScale(t *testing.T) {
 		assert.Equal(t, "stopping stopping stopping", r.slots("web"))
 		r.mark()
 		require.NoError(t, r.Wait(r.Scale("web", 1)))
-		assert.NoError(t, down.Err())
+		assert.ErrorIs(t, down.Err(), swarm.ErrSuperseded)
 		assert.Equal(t, []string{"1s starting web/0"}, r.story(swarm.KindStarting), "after the slot's last child")
 
 		first := r.Scale("web", 5)

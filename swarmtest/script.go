@@ -3,6 +3,7 @@ package swarmtest
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -101,7 +102,7 @@ type Script struct {
 	all    []Behavior
 	bySlot map[int][]Behavior
 	starts map[int][]time.Time
-	live   []scripted // oldest first
+	live   map[int][]scripted // oldest first
 }
 
 type scripted struct {
@@ -113,7 +114,7 @@ type scripted struct {
 // Behavior, its second child the second, and so on. The last one repeats. With
 // none, all children are healthy.
 func NewScript(behaviors ...Behavior) *Script {
-	return &Script{all: behaviors, bySlot: map[int][]Behavior{}, starts: map[int][]time.Time{}}
+	return &Script{all: behaviors, bySlot: map[int][]Behavior{}, starts: map[int][]time.Time{}, live: map[int][]scripted{}}
 }
 
 // Slot gives one slot behaviors of its own, from its next child on, and returns s.
@@ -138,13 +139,13 @@ func (s *Script) Run(ctx context.Context, c *swarm.Child) error {
 		s.bySlot[slot] = todo[min(1, len(todo)-1):]
 	}
 	s.starts[slot] = append(s.starts[slot], now)
-	s.live = append(s.live, me)
+	s.live[slot] = append(s.live[slot], me)
 	s.mu.Unlock()
 
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.live = slices.DeleteFunc(s.live, func(other scripted) bool { return other == me })
+		s.live[slot] = slices.DeleteFunc(s.live[slot], func(other scripted) bool { return other == me })
 	}()
 	return b.run(ctx, c, me.crash)
 }
@@ -161,11 +162,12 @@ func (s *Script) Starts(slot int) []time.Time {
 func (s *Script) Live() []*swarm.Child {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	children := make([]*swarm.Child, len(s.live))
-	for i, l := range s.live {
-		children[i] = l.child
+	var children []*swarm.Child
+	for _, slot := range slices.Sorted(maps.Keys(s.live)) {
+		for _, l := range s.live[slot] {
+			children = append(children, l.child)
+		}
 	}
-	slices.SortStableFunc(children, func(a, b *swarm.Child) int { return a.Slot() - b.Slot() })
 	return children
 }
 
@@ -174,8 +176,8 @@ func (s *Script) Live() []*swarm.Child {
 func (s *Script) Exit(slot int, err error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range s.live {
-		if l.child.Slot() == slot && len(l.crash) == 0 {
+	for _, l := range s.live[slot] {
+		if len(l.crash) == 0 {
 			l.crash <- err
 			return true
 		}

@@ -12,9 +12,22 @@ import (
 type MemoryStore[T any] struct {
 	keep uint64
 
-	mu     sync.Mutex
-	head   uint64
-	values []T // entry n is at (n-1) % keep; grows to keep, then wraps
+	mu   sync.Mutex
+	head uint64
+	// Entry n is at place (n-1) % keep. Chunks are added as they are first needed,
+	// so growing copies nothing.
+	chunks [][]T
+}
+
+const memoryChunk = 128
+
+// from returns the places that follow the sequence, to the end of their chunk.
+func (s *MemoryStore[T]) from(after uint64) []T {
+	place := after % s.keep
+	if place/memoryChunk == uint64(len(s.chunks)) {
+		s.chunks = append(s.chunks, make([]T, min(memoryChunk, s.keep-place)))
+	}
+	return s.chunks[place/memoryChunk][place%memoryChunk:]
 }
 
 // NewMemoryStore returns an empty store that keeps the last keep entries, or
@@ -36,14 +49,9 @@ func (s *MemoryStore[T]) Append(ctx context.Context, values ...T) (first uint64,
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if have, need := uint64(len(s.values)), min(s.head+uint64(len(values)), s.keep); have < need {
-		grown := make([]T, min(max(need, 2*have), s.keep))
-		copy(grown, s.values)
-		s.values = grown
-	}
 	first = s.head + 1
 	for len(values) > 0 {
-		n := copy(s.values[s.head%s.keep:], values)
+		n := copy(s.from(s.head), values)
 		s.head += uint64(n)
 		values = values[n:]
 	}
@@ -63,7 +71,7 @@ func (s *MemoryStore[T]) Read(ctx context.Context, after uint64, limit int) ([]E
 	}
 	page := make([]Entry[T], min(uint64(limit), s.head-after))
 	for i := range page {
-		page[i] = Entry[T]{Seq: after + 1, Value: s.values[after%s.keep]}
+		page[i] = Entry[T]{Seq: after + 1, Value: s.from(after)[0]}
 		after++
 	}
 	return page, nil

@@ -13,7 +13,6 @@ import (
 // environment is the host's, then Env, then what describes the child, then
 // protocol. The last entry for a key wins.
 func (s *Start) environment(protocol ...string) []string {
-	env := slices.DeleteFunc(os.Environ(), isHostProtocol)
 	own := make([]string, 0, 5+len(s.Env)+len(protocol))
 	if s.Dir != "" {
 		if dir, err := filepath.Abs(s.Dir); err == nil {
@@ -31,10 +30,11 @@ func (s *Start) environment(protocol ...string) []string {
 	for i, entry := range own {
 		last[keyOf(entry)] = i
 	}
-	env = slices.DeleteFunc(env, func(entry string) bool {
+	host := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		_, replaced := last[keyOf(entry)]
-		return replaced
+		return replaced || isHostProtocol(entry)
 	})
+	env := append(make([]string, 0, len(host)+len(last)), host...)
 	for i, entry := range own {
 		if last[keyOf(entry)] == i {
 			env = append(env, entry)

@@ -3,11 +3,13 @@
 package proc
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -47,7 +49,32 @@ func vfork(flags uintptr, pid *int32, steps *step, mask *uint64) int
 type script struct {
 	steps []step
 	held  []unsafe.Pointer // what the steps point to, kept alive and off the stack, which may move
+	text  []byte           // the strings that they point to
 	owner struct{ kind, pid int32 }
+}
+
+// A script is most of what a start allocates, and a heap keeps the size that a
+// burst of starts gave it.
+var scripts = sync.Pool{New: func() any { return new(script) }}
+
+func (s *script) release() {
+	clear(s.held)
+	clear(s.text)
+	s.steps, s.held, s.text = s.steps[:0], s.held[:0], s.text[:0]
+	scripts.Put(s)
+}
+
+// cStrings returns the texts as the kernel takes them, with a nil at the end.
+func (s *script) cStrings(texts ...string) ([]*byte, error) {
+	list := make([]*byte, len(texts)+1, len(texts)+2)
+	for i, text := range texts {
+		if hasNUL(text) {
+			return nil, unix.EINVAL
+		}
+		s.text = append(append(s.text, text...), 0) // if this moves, list keeps the old array alive
+		list[i] = &s.text[len(s.text)-len(text)-1]
+	}
+	return list, nil
 }
 
 func (s *script) add(trap uintptr, args ...uintptr) {
@@ -118,7 +145,8 @@ func forkArmed(l *launch, line lifeline) (pid int, err error) {
 	if err := checkScripts(); err != nil {
 		return 0, err
 	}
-	s := &script{steps: make([]step, 0, 2*maxSignal+len(l.files)+16)}
+	s := scripts.Get().(*script)
+	defer s.release()
 
 	const ownerIsGroup = 2 // F_OWNER_PGRP
 	s.owner.kind = ownerIsGroup
@@ -206,11 +234,11 @@ func (s *script) exec(l *launch) error {
 	if l.listenPID {
 		env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, listenPID) })
 	}
-	names, err1 := syscall.SlicePtrFromStrings([]string{l.path, l.dir, "/proc/self"})
-	argv, err2 := syscall.SlicePtrFromStrings(l.argv)
-	envp, err3 := syscall.SlicePtrFromStrings(env)
-	if err1 != nil || err2 != nil || err3 != nil {
-		return unix.EINVAL // a NUL
+	names, err1 := s.cStrings(l.path, l.dir, "/proc/self")
+	argv, err2 := s.cStrings(l.argv...)
+	envp, err3 := s.cStrings(env...)
+	if err := cmp.Or(err1, err2, err3); err != nil {
+		return err
 	}
 	if l.listenPID {
 		// The link's target is the pid in decimal, and the zeros after it end the entry.

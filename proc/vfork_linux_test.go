@@ -66,7 +66,7 @@ func init() {
 	roles["closed host"] = func() {
 		out := os.NewFile(uintptr(must(unix.FcntlInt(1, unix.F_DUPFD_CLOEXEC, 3))), "")
 		l := must(net.Listen("tcp", "127.0.0.1:0"))
-		cmd := sh(`readlink /proc/self/fd/0 /proc/self/fd/2 /proc/self/fd/3 | cut -d: -f1`)
+		cmd := sh(`for n in 0 2 3; do readlink /proc/self/fd/$n; done | cut -d: -f1`)
 		cmd.Stdout, cmd.Stderr, cmd.Listeners = out, new(output), []net.Listener{l}
 		must(0, errors.Join(os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close()))
 		s := must(swarm.New(quiet, swarm.Pool{Name: "p", Runner: cmd, Policy: swarm.Never}))

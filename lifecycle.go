@@ -61,7 +61,7 @@ type child struct {
 	slot  *slot
 	index int
 
-	handle *Child // the driver's; the core never looks at it
+	handle Child // the driver's; the core never looks at it
 
 	phase     phase
 	running   bool // the runner has not returned; the index is held until it and the hook have

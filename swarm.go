@@ -216,8 +216,9 @@ func (s *Swarm) carryOut(a *action) {
 	switch a.order {
 	case orderStart:
 		ctx, stop := context.WithCancel(context.Background())
-		a.child.handle = &Child{swarm: s, state: a.child, stop: stop}
-		go a.child.handle.run(ctx)
+		c := &a.child.handle
+		c.swarm, c.state, c.stop = s, a.child, stop
+		go c.run(ctx)
 	case orderServe:
 		ctx, drain := context.WithCancel(context.Background())
 		a.child.handle.drain = drain

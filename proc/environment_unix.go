@@ -26,7 +26,7 @@ func (s *Start) environment(protocol ...string) []string {
 		"SWARM_GENERATION="+strconv.Itoa(s.Child.Generation())),
 		protocol...)
 
-	last := make(map[string]int, len(own))
+	last := map[string]int{} // small enough to stay on the stack, unless Env is long
 	for i, entry := range own {
 		last[keyOf(entry)] = i
 	}

@@ -50,6 +50,7 @@ type script struct {
 	steps []step
 	held  []unsafe.Pointer // what the steps point to, kept alive and off the stack, which may move
 	text  []byte           // the strings that they point to
+	lists []*byte          // and the lists of those strings
 	owner struct{ kind, pid int32 }
 }
 
@@ -60,13 +61,16 @@ var scripts = sync.Pool{New: func() any { return new(script) }}
 func (s *script) release() {
 	clear(s.held)
 	clear(s.text)
-	s.steps, s.held, s.text = s.steps[:0], s.held[:0], s.text[:0]
+	clear(s.lists)
+	s.steps, s.held, s.text, s.lists = s.steps[:0], s.held[:0], s.text[:0], s.lists[:0]
 	scripts.Put(s)
 }
 
 // cStrings returns the texts as the kernel takes them, with a nil at the end.
 func (s *script) cStrings(texts ...string) ([]*byte, error) {
-	list := make([]*byte, len(texts)+1, len(texts)+2)
+	start := len(s.lists)
+	s.lists = append(s.lists, make([]*byte, len(texts)+1)...)
+	list := slices.Clip(s.lists[start:])
 	for i, text := range texts {
 		if hasNUL(text) {
 			return nil, unix.EINVAL

@@ -264,6 +264,18 @@ func TestGoroutineThatEndsBadlyIsACrash(t *testing.T) {
 	}
 }
 
+func TestReadyBeforeThePIDCounts(t *testing.T) {
+	onRig(t, one(web("", 1, swarm.RunnerFunc(func(ctx context.Context, c *swarm.Child) error {
+		c.Ready()
+		c.SetPID(7)
+		return untilStopped(ctx)
+	}))), func(t *testing.T, r *rig) {
+		r.Rest()
+		assert.Equal(t, "ready", r.slots("web"))
+		assert.Equal(t, 7, r.pool("web").Slots[0].PID)
+	})
+}
+
 func TestLateReportsOfAnEarlierChildAreIgnored(t *testing.T) {
 	script := swarmtest.NewScript(hanging)
 	onRig(t, one(web("", 1, script)), func(t *testing.T, r *rig) {

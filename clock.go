@@ -1,6 +1,9 @@
 package swarm
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Clock is the one source of time for every decision that the library makes.
 // A nil Clock in any options means the system's. Package swarmtest has a fake.
@@ -28,4 +31,18 @@ func clockOrSystem(c Clock) Clock {
 		return systemClock{}
 	}
 	return c
+}
+
+// withTimeout is context.WithTimeout on a Clock, but the context ends as cancelled.
+func withTimeout(ctx context.Context, clock Clock, d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := clock.AfterFunc(d, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// sleep returns once d has passed on the clock, or ctx has ended.
+func sleep(ctx context.Context, clock Clock, d time.Duration) {
+	ctx, cancel := withTimeout(ctx, clock, d)
+	defer cancel()
+	<-ctx.Done()
 }

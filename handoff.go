@@ -151,6 +151,21 @@ func (h *Handoff[T]) Append(ctx context.Context, values ...T) (first uint64, err
 	return first, nil
 }
 
+// announce tells of values that the store's only writer has committed by itself.
+// That spares two of Append's copies while there is no tail, which for a swarm's
+// own journal is most of the time.
+func (h *Handoff[T]) announce(first uint64, values []T) {
+	h.mu.Lock()
+	tailed := h.feed != nil
+	if !tailed {
+		h.known = first + uint64(len(values)) - 1
+	}
+	h.mu.Unlock()
+	if tailed {
+		h.finish(0, 0, first, values, h.opts.Clock.Now())
+	}
+}
+
 // finish records that an append has returned. floor is what was known to be
 // committed when it started.
 func (h *Handoff[T]) finish(number, floor, first uint64, committed []T, now time.Time) {

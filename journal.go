@@ -50,19 +50,8 @@ func (j *journal) put(events []Event, limit int) {
 	if len(events) == 0 {
 		return
 	}
-	// This is Handoff.Append for a store with one writer that cannot fail, less two
-	// copies of each event: most swarms have no tail most of the time.
-	first, _ := j.store.Append(context.Background(), events...)
-	h := j.handoff
-	h.mu.Lock()
-	tailed := h.feed != nil
-	if !tailed {
-		h.known = first + uint64(len(events)) - 1
-	}
-	h.mu.Unlock()
-	if tailed {
-		h.finish(0, 0, first, events, j.clock.Now())
-	}
+	first, _ := j.store.Append(context.Background(), events...) // it fails only with its context
+	j.handoff.announce(first, events)
 }
 
 // deliver retries until the batch is in, and logs once for each outage.
@@ -79,15 +68,13 @@ func (j *journal) deliver(ctx context.Context, batch []Event) {
 		} else if before == nil {
 			j.warn(why.text)
 		}
-		pause, done := j.within(ctx, retries.Fail(struct{}{}, 0))
-		<-pause.Done()
-		done()
+		sleep(ctx, j.clock, retries.Fail(struct{}{}, 0))
 	}
 }
 
 func (j *journal) append(ctx context.Context, batch []Event) (err error) {
-	ctx, done := j.within(ctx, appendTimeout)
-	defer done()
+	ctx, cancel := withTimeout(ctx, j.clock, appendTimeout)
+	defer cancel()
 	guard(func() error {
 		_, err := j.handoff.Append(ctx, batch...)
 		return err
@@ -96,13 +83,6 @@ func (j *journal) append(ctx context.Context, batch []Event) (err error) {
 		return fmt.Errorf("no answer in %v", appendTimeout)
 	}
 	return err
-}
-
-// within is context.WithTimeout on the swarm's clock.
-func (j *journal) within(ctx context.Context, d time.Duration) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := j.clock.AfterFunc(d, cancel)
-	return ctx, func() { stop(); cancel() }
 }
 
 func (j *journal) status() JournalStatus {

@@ -121,23 +121,13 @@ func (t *tail[T]) goOn(err error) bool {
 		if _, final := errors.AsType[*PositionError](err); !t.yield(Entry[T]{}, err) || final {
 			return false
 		}
-		t.backOff()
+		sleep(t.ctx, t.h.opts.Clock, t.retries.Fail(struct{}{}, 0))
 	}
 	if err := t.ctx.Err(); err != nil {
 		t.yield(Entry[T]{}, err)
 		return false
 	}
 	return true
-}
-
-func (t *tail[T]) backOff() {
-	due := make(chan struct{})
-	stop := t.h.opts.Clock.AfterFunc(t.retries.Fail(struct{}{}, 0), func() { close(due) })
-	defer stop()
-	select {
-	case <-due:
-	case <-t.ctx.Done():
-	}
 }
 
 func (t *tail[T]) deliver(batch []Entry[T], count *atomic.Uint64) {
@@ -172,10 +162,8 @@ func (t *tail[T]) leave() {
 
 // bounded runs the tail's own reads of the store under a deadline on the Clock.
 func (t *tail[T]) bounded(read func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(t.ctx)
+	ctx, cancel := withTimeout(t.ctx, t.h.opts.Clock, handoffTimeout)
 	defer cancel()
-	stop := t.h.opts.Clock.AfterFunc(handoffTimeout, cancel)
-	defer stop()
 	err := read(ctx)
 	if err != nil && ctx.Err() != nil {
 		return errHandoffTimeout // not the reader's to mistake for the end of its own context

@@ -98,13 +98,16 @@ func init() {
 		fmt.Println("leaked", len(descriptors())-base)
 	}
 	roles["forkless host"] = func() {
-		cmd := sleeper(nil)
-		cmd.Prepare = func(ctx context.Context, s *proc.Start) error {
+		// Linux counts a user's processes before it adds the new one, so two that
+		// start together can both pass. The second waits for the first.
+		first, second := sleeper(nil), sleeper(nil)
+		first.Prepare = asNobody
+		second.Prepare = func(ctx context.Context, s *proc.Start) error {
 			// The limit binds the child's user, and not root, whose threads stay free.
 			must(0, unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: 0, Max: 0}))
 			return asNobody(ctx, s)
 		}
-		runHost(swarm.Pool{Slots: 2, Runner: cmd})
+		runHost(swarm.Pool{Name: "first", Runner: first}, swarm.Pool{Runner: second, Needs: []string{"first"}})
 	}
 }
 

@@ -2,6 +2,7 @@ package swarm
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 )
 
@@ -24,19 +25,44 @@ func (c *core) scale(p *pool, size int) {
 	r.goodSize, r.shrinkTo = size, 0
 }
 
+// awaitFresh has w wait for the new slots, those that an earlier call could not
+// start included.
+func (c *core) awaitFresh(p *pool, w waiter) {
+	for s := range c.lagging(p) {
+		if s.fresh && s.rest == Failed {
+			c.end(w.op, s.failure())
+			return
+		}
+	}
+	p.scaling = append(p.scaling, w)
+}
+
 // awaitSlots has w wait for every slot that is not ready, as for a new one.
 func (c *core) awaitSlots(p *pool, w waiter) {
-	for _, s := range p.slots[:p.size] {
+	for s := range c.lagging(p) {
 		if s.rest == Failed {
 			c.end(w.op, poolError(p.name, fmt.Errorf("slot %d %w: %w", s.n, ErrGaveUp, s.lastErr)))
 			return
 		}
-		if !s.satisfied() {
-			s.fresh = true
-			c.touch(s)
-		}
+		s.fresh = true
+		c.touch(s)
 	}
 	p.scaling = append(p.scaling, w)
+}
+
+// lagging yields the slots that are neither ready nor done. A reconcile loop asks
+// again and again, so a pool at rest is not searched.
+func (c *core) lagging(p *pool) iter.Seq[*slot] {
+	return func(yield func(*slot) bool) {
+		if len(c.dirtySlots) == 0 && p.count[traitSatisfied] == p.size {
+			return
+		}
+		for _, s := range p.slots[:p.size] {
+			if !s.satisfied() && !yield(s) {
+				return
+			}
+		}
+	}
 }
 
 func (c *core) setSize(p *pool, size int) {

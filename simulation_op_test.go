@@ -182,7 +182,8 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 		return false
 	}
 	if op.verb == callScale || op.reaffirms {
-		if op.verb == callScale && p.size != op.number {
+		if op.verb == callScale && (p.size != op.number ||
+			slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return s.grown && !s.satisfied })) {
 			return false
 		}
 		for _, s := range p.slots[min(op.from, p.size):p.size] {

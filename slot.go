@@ -18,7 +18,7 @@ type slot struct {
 	attempts int  // failures in the present rollout or recycle
 
 	retired bool // past the pool's size
-	fresh   bool // an Op waits for it to become ready
+	fresh   bool // a call wanted it ready, and it has not been since; Scale waits for it
 	crashed bool // the next start counts as a restart
 	bloated bool // the next start replaces a child that was over MaxMemory
 
@@ -131,6 +131,11 @@ func (s *slot) promote() {
 	s.target = s.cur.release
 }
 
+// failure tells of the slot's present streak of crashes.
+func (s *slot) failure() *RolloutError {
+	return &RolloutError{Pool: s.pool.name, Slot: s.n, Attempts: s.pool.crashes.failures(s.n), Err: s.lastErr}
+}
+
 // retryIn is how long the slot's Backoffs still hold it.
 func (s *slot) retryIn() time.Duration {
 	return max(s.pool.crashes.remaining(s.n), s.pool.retries.remaining(s.n))
@@ -230,8 +235,7 @@ func (c *core) crash(ch *child, e *Event, why *cause) {
 		c.regroupAfter(ch, delay)
 	}
 	if s.fresh && !undoable && (giveUp || streak >= spec.Attempts) {
-		s.fresh = false
-		c.endWaiters(&p.scaling, &RolloutError{Pool: p.name, Slot: s.n, Attempts: streak, Err: why})
+		c.endWaiters(&p.scaling, s.failure())
 	}
 	if attempt {
 		if !s.trying() {

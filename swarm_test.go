@@ -357,6 +357,30 @@ func TestScaleFailsWhenANewSlotCannotStart(t *testing.T) {
 	})
 }
 
+func TestScaleWaitsForTheSlotsThatAnEarlierOneCouldNotStart(t *testing.T) {
+	for _, giveUpAfter := range []int{0, 3} {
+		p := web("", 1, swarmtest.NewScript().Slot(1, broken))
+		p.GiveUpAfter = giveUpAfter
+		onRig(t, one(p), func(t *testing.T, r *rig) {
+			for _, slots := range []int{3, 3, 4, 2} {
+				failure, ok := errors.AsType[*swarm.RolloutError](r.Wait(r.Scale("web", slots)))
+				require.True(t, ok, "to %d slots", slots)
+				assert.Equal(t, 1, failure.Slot)
+				assert.GreaterOrEqual(t, failure.Attempts, 3)
+				assert.ErrorIs(t, failure, errBoom)
+			}
+			assert.NoError(t, r.Wait(r.Scale("web", 1)))
+		})
+	}
+
+	mended := swarmtest.NewScript().Slot(1, broken, broken, broken, healthy)
+	onRig(t, one(web("", 1, mended)), func(t *testing.T, r *rig) {
+		require.ErrorIs(t, r.Wait(r.Scale("web", 2)), errBoom)
+		require.NoError(t, r.Wait(r.Scale("web", 2)))
+		assert.Equal(t, "ready ready", r.slots("web"))
+	})
+}
+
 func TestManySlotsGetDenseIndexes(t *testing.T) {
 	const slots = 4200 // past one word of full words
 	onRigWith(t, swarm.Options{Logger: quiet}, one(web("", slots, swarm.Func(untilStopped))), func(t *testing.T, r *rig) {

@@ -48,7 +48,8 @@ type core struct {
 	// The step's results.
 	actions []action
 	events  []Event
-	news    bool // WaitReady's answer may have changed
+	readied []*pool // became ready
+	news    bool    // a WaitReady may now have to fail
 }
 
 // input is a call of the host, or else a report on a child.
@@ -139,8 +140,8 @@ func newCore(node string, seed uint64, now time.Time, specs []*spec) (*core, err
 	return c, checkCycles(c.order)
 }
 
-// step moves what is toward what is wanted. Its results are in actions, events
-// and news, until reset.
+// step moves what is toward what is wanted. Its results are in actions, events,
+// readied and news, until reset.
 func (c *core) step(now time.Time, inputs []input) {
 	c.now, c.wall = max(c.now, instant(now.Sub(c.epoch))), now.UTC()
 	// Inputs go before deadlines: a report that waited in the inbox was in time.
@@ -167,7 +168,7 @@ func (c *core) step(now time.Time, inputs []input) {
 }
 
 func (c *core) reset() {
-	c.actions, c.events, c.news = reuse(c.actions), reuse(c.events), false
+	c.actions, c.events, c.readied, c.news = reuse(c.actions), reuse(c.events), reuse(c.readied), false
 }
 
 func (c *core) apply(call *call) {
@@ -175,6 +176,7 @@ func (c *core) apply(call *call) {
 	if p != nil {
 		c.touchPool(p)
 	}
+	c.reviewBlockers()
 	switch {
 	case call.verb == callShutdown:
 		c.shutdown(nil)

@@ -28,6 +28,10 @@ func (c *core) blocker(p *pool) *pool {
 	return nil
 }
 
+// reviewBlockers follows a change in which pool waits for which. It matters to
+// WaitReady only while some pool has given up.
+func (c *core) reviewBlockers() { c.news = c.news || c.broken > 0 }
+
 // failStranded ends the Ops that wait for a start which a need that has given up
 // will never allow. Their work goes on if the host revives it.
 func (c *core) failStranded(p *pool) {

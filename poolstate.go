@@ -99,8 +99,12 @@ func (c *core) refresh(p *pool) {
 	satisfied := p.count[traitSatisfied]
 	ready := satisfied == p.size && !p.windingDown()
 	if ready != p.ready {
-		p.ready, c.news = ready, true
+		p.ready = ready
 		c.unready -= direction(ready)
+		c.reviewBlockers()
+		if ready {
+			c.readied = append(c.readied, p)
+		}
 	}
 	// A rollout in progress may yet come round to a slot that has given up.
 	if broken := p.count[traitFailed] > 0 && p.rollout == nil && !p.stopping; broken != p.broken {
@@ -127,10 +131,10 @@ func direction(up bool) int {
 	return -1
 }
 
-// markDown is news, since dependants may now be waiting for a slot that gave up.
 func (c *core) markDown(p *pool) {
 	if p.up {
-		p.up, c.news = false, true
+		p.up = false
+		c.reviewBlockers()
 	}
 }
 

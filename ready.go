@@ -19,20 +19,19 @@ func (s *Swarm) WaitReady(ctx context.Context, pools ...string) error {
 		expired := ctx.Err()
 		s.mu.Lock()
 		current := s.calls >= calls || s.core.stopping
-		var final bool
+		var lagging *pool
 		var err error
 		if current || expired != nil {
-			final, err = s.core.readiness(pools, expired != nil)
+			lagging, err = s.core.readiness(pools, expired != nil)
 		}
-		if s.news == nil {
-			s.news = make(chan struct{})
+		if current && lagging == nil {
+			s.mu.Unlock()
+			return err
 		}
-		news := s.news
+		news := s.watches.on(lagging)
 		s.mu.Unlock()
 
 		switch {
-		case current && final:
-			return err
 		case expired != nil && !current:
 			return fmt.Errorf("swarm: not ready: no tick has taken up the latest calls: %w", expired)
 		case expired != nil:
@@ -45,6 +44,39 @@ func (s *Swarm) WaitReady(ctx context.Context, pools ...string) error {
 	}
 }
 
+// watches holds the channels that are closed for WaitReady to look again. Each
+// caller watches one pool that lags, so that a pool's becoming ready wakes no
+// other pool's callers. The nil pool stands for calls that no tick has taken up.
+type watches map[*pool]chan struct{}
+
+func (w watches) on(p *pool) <-chan struct{} {
+	if w[p] == nil {
+		w[p] = make(chan struct{})
+	}
+	return w[p]
+}
+
+// wake follows a step of the core.
+func (w watches) wake(c *core, tookCalls bool) {
+	end := func(p *pool) {
+		if news := w[p]; news != nil {
+			close(news)
+			delete(w, p)
+		}
+	}
+	if tookCalls {
+		end(nil)
+	}
+	for _, p := range c.readied {
+		end(p)
+	}
+	if c.news {
+		for p := range w {
+			end(p)
+		}
+	}
+}
+
 func (s *Swarm) condition() (ready, stopping bool, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -53,41 +85,35 @@ func (s *Swarm) condition() (ready, stopping bool, failure error) {
 
 func (c *core) ready() bool { return c.unready == 0 && !c.stopping }
 
-// readiness answers WaitReady. If the answer is not final, the error says why,
-// but only on request.
-func (c *core) readiness(names []string, explain bool) (final bool, err error) {
+// readiness answers WaitReady. The answer is final unless it has a pool to wait
+// for: the last that lags, since pools tend to become ready in order. The error
+// then says why each lags, but only on request.
+func (c *core) readiness(names []string, explain bool) (lagging *pool, err error) {
 	if c.stopping {
-		return true, joinErrors(fmt.Errorf("swarm: not ready: %w", ErrShutdown), c.failure)
+		return nil, joinErrors(fmt.Errorf("swarm: not ready: %w", ErrShutdown), c.failure)
 	}
-	var pools []*pool
-	for _, name := range names {
-		p := c.pools[name]
-		if p == nil || p.stopping {
-			return true, poolError(name, ErrUnknownPool)
+	pools := c.order
+	if len(names) > 0 {
+		pools = make([]*pool, len(names))
+	}
+	for i, name := range names {
+		if pools[i] = c.pools[name]; pools[i] == nil || pools[i].stopping {
+			return nil, poolError(name, ErrUnknownPool)
 		}
-		pools = append(pools, p)
-	}
-	lags := func(p *pool) bool { return !p.ready && !p.stopping }
-	if len(names) == 0 {
-		if c.broken == 0 && !explain { // the usual case, at each change in each pool
-			return !slices.ContainsFunc(c.order, lags), nil
-		}
-		pools = slices.Clone(c.order)
-	}
-	pools = slices.DeleteFunc(pools, func(p *pool) bool { return !lags(p) })
-	for _, p := range pools {
-		if b := c.blocker(p); b != nil {
-			return true, poolError(b.name, c.whyNotReady(b))
-		}
-	}
-	if len(pools) == 0 || !explain {
-		return len(pools) == 0, nil
 	}
 	var reasons []error
 	for _, p := range pools {
-		reasons = append(reasons, fmt.Errorf("pool %q: %w", p.name, c.whyNotReady(p)))
+		if p.ready || p.stopping {
+			continue
+		}
+		if b := c.blocker(p); b != nil {
+			return nil, poolError(b.name, c.whyNotReady(b))
+		}
+		if lagging = p; explain {
+			reasons = append(reasons, fmt.Errorf("pool %q: %w", p.name, c.whyNotReady(p)))
+		}
 	}
-	return false, errors.Join(reasons...)
+	return lagging, errors.Join(reasons...)
 }
 
 // whyNotReady tells of the slot that has given up, or else the first that lags.

@@ -92,7 +92,7 @@ func (c *core) resize(p *pool, size int) {
 		c.touch(s)
 	}
 	c.slots += size - p.size
-	p.size, c.news = size, true
+	p.size = size
 }
 
 func (c *core) retire(s *slot) {

@@ -670,12 +670,12 @@ func (k *checker) lag() string {
 func (k *checker) waitReady(c *core) {
 	anyFailed := slices.ContainsFunc(k.pools, (*replayedPool).hasFailedSlot)
 	for _, p := range k.pools {
-		final, err := c.readiness([]string{p.name}, false)
+		lagging, err := c.readiness([]string{p.name}, false)
+		final := lagging == nil
 		k.must((final && err == nil) == (k.satisfied(p) == p.size && !k.windingDown(p)), "WaitReady is wrong about readiness")
 		k.must(err == nil || k.stopping || p.removing || anyFailed && errors.Is(err, ErrGaveUp), "WaitReady fails without cause")
 		k.must(final || !p.hasFailedSlot() || p.rollingOut, "WaitReady waits for a slot that gave up")
-		// The driver also wakes waiters after any call.
-		k.must(!final || !p.awaited || c.news || slices.ContainsFunc(k.inputs, func(in input) bool { return in.call != nil }),
+		k.must(!final || !p.awaited || c.news || err == nil && slices.Contains(c.readied, c.pools[p.name]),
 			"WaitReady has its answer, and is not woken")
 		p.awaited = !final
 	}

@@ -227,7 +227,7 @@ func (c *core) crash(ch *child, e *Event, why *cause) {
 	switch {
 	case undoable && (giveUp || s.attempts+1 >= p.want.spec.Attempts):
 	case giveUp:
-		s.rest, c.news = Failed, true
+		s.rest = Failed
 		p.crashes.Consume(s.n)
 		c.emitChild(ch, KindGaveUp).because(why).Count = streak
 	default:

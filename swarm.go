@@ -64,11 +64,11 @@ type Swarm struct {
 	viewing sync.Mutex
 
 	// mu guards what other goroutines read. Only Tick writes the core.
-	mu    sync.Mutex
-	core  *core
-	calls uint64        // that the core has seen
-	news  chan struct{} // closed for WaitReady to look again
-	err   error
+	mu      sync.Mutex
+	core    *core
+	calls   uint64 // that the core has seen
+	watches watches
+	err     error
 }
 
 // New returns a Swarm whose first tick starts the pools, or an error that names
@@ -84,6 +84,7 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 	s := &Swarm{
 		clock:       clockOrSystem(o.Clock),
 		inbox:       inbox{wake: make(chan struct{}, 1)},
+		watches:     watches{},
 		outboxLimit: o.Outbox,
 		autoLimit:   o.Outbox == 0,
 		alarmAt:     never,
@@ -152,9 +153,8 @@ func (s *Swarm) Tick() (running bool) {
 	// Decide.
 	s.mu.Lock()
 	c.step(now, inputs)
-	if s.news != nil && (c.news || calls != s.calls) {
-		close(s.news)
-		s.news = nil
+	if len(s.watches) > 0 {
+		s.watches.wake(c, calls != s.calls)
 	}
 	s.calls = calls
 	s.mu.Unlock()

@@ -493,6 +493,40 @@ func TestWaitReadySeesTheCallsBeforeIt(t *testing.T) {
 	})
 }
 
+func TestWaitReadyFollowsEachOfItsPools(t *testing.T) {
+	pools := []swarm.Pool{
+		{Name: "slow", Runner: swarmtest.Behavior{ReadyAfter: 10 * time.Second}},
+		{Name: "doomed", Runner: swarmtest.Behavior{ExitAfter: 20 * time.Second, Err: errBoom}, GiveUpAfter: 1},
+		{Name: "spare", Runner: healthy},
+		{Name: "quick", Runner: slowStart},
+		{Name: "stuck", Runner: hanging, ReadyTimeout: time.Hour},
+	}
+	onRig(t, pools, func(t *testing.T, r *rig) {
+		wait := func(names ...string) chan error {
+			result := make(chan error, 1)
+			go func() { result <- r.WaitReady(t.Context(), names...) }()
+			return result
+		}
+		both, removed, failed := wait("slow", "quick"), wait("spare", "stuck"), wait("doomed", "stuck")
+		r.Advance(10*time.Second - 1)
+		assert.Empty(t, both)
+		r.Advance(1)
+		require.Len(t, both, 1)
+		assert.NoError(t, <-both)
+
+		assert.Empty(t, removed)
+		r.Remove("spare")
+		r.Advance(0)
+		require.Len(t, removed, 1)
+		assert.ErrorIs(t, <-removed, swarm.ErrUnknownPool)
+
+		assert.Empty(t, failed)
+		r.Advance(10 * time.Second)
+		require.Len(t, failed, 1)
+		assert.ErrorIs(t, <-failed, swarm.ErrGaveUp)
+	})
+}
+
 // Real goroutines on the real clock, for the race detector.
 func TestEveryMethodIsSafeFromAnywhereAtAnyTime(t *testing.T) {
 	var s *swarm.Swarm

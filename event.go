@@ -52,7 +52,7 @@ const (
 const (
 	KindShuttingDown Kind = "shutting_down" // Error is set if a critical pool gave up
 	KindShutDown     Kind = "shut_down"     // the last event of a swarm
-	KindLost         Kind = "lost"          // Count events were dropped here, from a full outbox
+	KindLost         Kind = "lost"          // Count events were dropped here: by a full outbox, or by the store if Reason is "refused"
 )
 
 // Event is one thing that happened. It is a plain value that survives JSON, and

@@ -3,6 +3,7 @@ package swarm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"sync/atomic"
@@ -24,11 +25,12 @@ type journal struct {
 	// outbox is nil for the built-in store, which is memory and none of the
 	// host's code, so the loop can append to it.
 	outbox  *outbox
-	warn    func(text string)
+	warn    func(reason, text string)
 	failure atomic.Pointer[cause] // of the last append
+	refused atomic.Uint64         // events
 }
 
-func newJournal(ctx context.Context, store Store[Event], clock Clock, warn func(string)) (j *journal, err error) {
+func newJournal(ctx context.Context, store Store[Event], clock Clock, warn func(reason, text string)) (j *journal, err error) {
 	j = &journal{store: store, clock: clock, warn: warn}
 	if store != nil {
 		j.outbox = &outbox{ctx: ctx, deliver: j.deliver}
@@ -59,36 +61,60 @@ func (j *journal) deliver(ctx context.Context, batch []Event) {
 	retries := newBackoff[struct{}](
 		BackoffOptions{Base: appendRetry, Cap: appendRetryCap, ResetAfter: time.Hour, Clock: j.clock}, 0)
 	for {
-		why := describe(j.append(ctx, batch))
+		refused, err := j.append(ctx, batch)
+		why := describe(err)
 		if ctx.Err() != nil {
+			return
+		}
+		if refused {
+			j.salvage(ctx, batch, why)
 			return
 		}
 		if before := j.failure.Swap(why); why == nil {
 			return
 		} else if before == nil {
-			j.warn(why.text)
+			j.warn("the journal fails; retrying", why.text)
 		}
 		sleep(ctx, j.clock, retries.Fail(struct{}{}, 0))
 	}
 }
 
-func (j *journal) append(ctx context.Context, batch []Event) (err error) {
+// salvage delivers what it can of a batch that the store refuses. An event that
+// is refused by itself gives its place to a KindLost.
+func (j *journal) salvage(ctx context.Context, batch []Event, why *cause) {
+	if half := len(batch) / 2; half > 0 {
+		j.deliver(ctx, batch[:half])
+		j.deliver(ctx, batch[half:])
+		return
+	}
+	if e := &batch[0]; e.Kind != KindLost {
+		j.refused.Add(1)
+		j.warn("the journal refused an event", why.text)
+		lost := lostFrom(e)
+		lost.Count, lost.Reason = 1, "refused"
+		j.deliver(ctx, []Event{lost})
+	}
+}
+
+func (j *journal) append(ctx context.Context, batch []Event) (refused bool, err error) {
 	ctx, cancel := withTimeout(ctx, j.clock, appendTimeout)
 	defer cancel()
 	guard(func() error {
 		_, err := j.handoff.Append(ctx, batch...)
+		refused = errors.Is(err, ErrRefused)
 		return err
 	}, func(outcome error) { err = outcome })
 	if err != nil && ctx.Err() != nil { // not for the host to mistake for the end of its own context
-		return fmt.Errorf("no answer in %v", appendTimeout)
+		return false, fmt.Errorf("no answer in %v", appendTimeout)
 	}
-	return err
+	return refused, err
 }
 
 func (j *journal) status() JournalStatus {
 	status := JournalStatus{Handoff: j.handoff.Stats()}
 	if j.outbox != nil {
 		status.Queued, status.Lost = j.outbox.counts()
+		status.Lost += j.refused.Load()
 	}
 	if why := j.failure.Load(); why != nil {
 		status.Error = why.text

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -98,6 +100,47 @@ func TestFullOutboxSaysHowManyWereLost(t *testing.T) {
 		assert.EqualValues(t, 14, events[6].ID.N)
 		assert.EqualValues(t, 8, r.Status().Journal.Lost)
 	})
+}
+
+// pickyJournal refuses any append of more than three events, or of one of its kinds.
+type pickyJournal struct {
+	swarm.Store[swarm.Event]
+	kinds []swarm.Kind
+}
+
+func (j pickyJournal) Append(ctx context.Context, events ...swarm.Event) (uint64, error) {
+	if len(events) > 3 || slices.ContainsFunc(events, func(e swarm.Event) bool { return slices.Contains(j.kinds, e.Kind) }) {
+		return 0, fmt.Errorf("%w: too large", swarm.ErrRefused)
+	}
+	return j.Store.Append(ctx, events...)
+}
+
+func TestRefusedEventHoldsUpNoOther(t *testing.T) {
+	for _, kinds := range [][]swarm.Kind{{swarm.KindCrashed}, {swarm.KindCrashed, swarm.KindLost}} {
+		store, err := swarm.NewMemoryStore[swarm.Event](0)
+		require.NoError(t, err)
+		log := new(bytes.Buffer)
+		o := swarm.Options{Journal: pickyJournal{store, kinds}, Logger: slog.New(slog.NewTextHandler(log, nil))}
+		onRigWith(t, o, one(web("", 10, swarmtest.NewScript().Slot(4, diesLater, healthy))), func(t *testing.T, r *rig) {
+			r.Advance(time.Minute)
+			assert.EqualValues(t, 1, r.Status().Journal.Lost)
+			require.NoError(t, r.shutDown())
+			assert.Equal(t, 1, strings.Count(log.String(), `reason="the journal refused an event" error="refused: too large"`))
+
+			const crash, last = 22, 46
+			var want, got []uint64
+			for n := uint64(1); n <= last; n++ {
+				if n != crash || len(kinds) == 1 {
+					want = append(want, n)
+				}
+			}
+			for _, e := range r.events() {
+				got = append(got, e.ID.N)
+				assert.Equal(t, e.ID.N == crash, e.Kind == swarm.KindLost && e.Count == 1 && e.Reason == "refused")
+			}
+			assert.Equal(t, want, got)
+		})
+	}
 }
 
 type stuckHandler struct {

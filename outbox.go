@@ -36,8 +36,7 @@ func (o *outbox) put(events []Event, limit int) {
 	o.pending += room
 	if dropped := events[room:]; len(dropped) > 0 {
 		if len(o.queue) == 0 || o.queue[len(o.queue)-1].Kind != KindLost {
-			e := &dropped[0]
-			o.queue = append(o.queue, Event{ID: e.ID, Time: e.Time, Node: e.Node, Kind: KindLost, Slot: -1})
+			o.queue = append(o.queue, lostFrom(&dropped[0]))
 			o.pending++
 		}
 		o.queue[len(o.queue)-1].Count += len(dropped)
@@ -47,6 +46,11 @@ func (o *outbox) put(events []Event, limit int) {
 		o.running = true
 		go o.run()
 	}
+}
+
+// lostFrom returns the event that stands in for e, and any dropped after it.
+func lostFrom(e *Event) Event {
+	return Event{ID: e.ID, Time: e.Time, Node: e.Node, Kind: KindLost, Slot: -1}
 }
 
 func (o *outbox) run() {

@@ -97,7 +97,7 @@ func exitOf(e *Event) Exit { return Exit{e.Time, e.ExitCode, e.Signal, e.Error} 
 // JournalStatus tells how events get to the journal and its readers.
 type JournalStatus struct {
 	Queued  int          `json:"queued"`          // events in the outbox
-	Lost    uint64       `json:"lost"`            // events that a full outbox dropped
+	Lost    uint64       `json:"lost"`            // events that a full outbox dropped, or the store refused
 	Error   string       `json:"error,omitempty"` // why appends fail, while they do
 	Handoff HandoffStats `json:"handoff"`
 }

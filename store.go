@@ -1,6 +1,13 @@
 package swarm
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrRefused is what a Store's Append wraps when it has written nothing, and
+// would refuse the same values again, as for their size.
+var ErrRefused = errors.New("refused")
 
 // Entry is a value at its place in a log.
 type Entry[T any] struct {
@@ -12,8 +19,8 @@ type Entry[T any] struct {
 // many goroutines. Package swarmtest checks an implementation's conformance.
 type Store[T any] interface {
 	// Append commits all values or none, at consecutive sequences. After an
-	// error the outcome is unknown. It must not keep the slice. With no values
-	// it does nothing and returns 0.
+	// error other than ErrRefused the outcome is unknown. It must not keep the
+	// slice. With no values it does nothing and returns 0.
 	Append(ctx context.Context, values ...T) (first uint64, err error)
 	// Read returns up to limit entries past after, in order, from the oldest
 	// that is still kept.

@@ -205,9 +205,9 @@ func (s *Swarm) publish(events []Event) {
 	}
 }
 
-func (s *Swarm) warnOfJournal(text string) {
+func (s *Swarm) warnOfJournal(reason, text string) {
 	if s.log != nil {
-		e := Event{Time: s.clock.Now(), Kind: KindWarning, Slot: -1, Reason: "the journal fails; retrying", Error: text}
+		e := Event{Time: s.clock.Now(), Kind: KindWarning, Slot: -1, Reason: reason, Error: text}
 		s.log.put([]Event{e}, outboxBase)
 	}
 }

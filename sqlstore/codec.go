@@ -3,18 +3,26 @@ package sqlstore
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
+
+	"github.com/swarm/swarm"
 )
 
+// Both of these also match [swarm.ErrRefused].
 var (
 	// ErrTooLarge marks an append that was refused for a value past
 	// [Options.MaxValueSize], or for a total past [MaxAppendSize].
-	ErrTooLarge = errors.New("too large")
+	ErrTooLarge error = refusal("too large")
 	// ErrUnencodable marks an append that was refused because the codec failed
 	// or panicked on one of its values.
-	ErrUnencodable = errors.New("cannot be encoded")
+	ErrUnencodable error = refusal("cannot be encoded")
 )
+
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+func (refusal) Unwrap() error { return swarm.ErrRefused }
 
 // DecodeError reports a stored entry on which the codec failed or panicked. A
 // reader that can do without the entry goes on after Seq.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
 )
 
 type rawCodec struct{}
@@ -55,6 +57,14 @@ func TestSizeLimitsAreInclusive(t *testing.T) {
 	assert.ErrorIs(t, err, ErrTooLarge)
 	_, err = encodeAll(rawCodec{}, full[:1], limit-1)
 	assert.ErrorIs(t, err, ErrTooLarge)
+}
+
+func TestRefusalsTellASwarmNotToRetry(t *testing.T) {
+	_, err := encodeAll(rawCodec{}, [][]byte{{1, 2}}, 1)
+	assert.ErrorIs(t, err, swarm.ErrRefused)
+	assert.NotErrorIs(t, err, ErrUnencodable)
+	_, err = encodeAll(jsonCodec[func()]{}, []func(){func() {}}, 1)
+	assert.ErrorIs(t, err, swarm.ErrRefused)
 }
 
 func TestEncodedValuesAreCopies(t *testing.T) {

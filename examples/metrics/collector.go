@@ -61,7 +61,7 @@ func collectPool(out samples, p swarm.PoolStatus) {
 func collectJournal(out samples, j swarm.JournalStatus) {
 	out.gauge("journal_queued_events", "Events that wait for the journal.", float64(j.Queued))
 	out.gauge("journal_failing", "1 while appends to the journal fail.", oneIf(j.Error != ""))
-	out.counter("journal_lost_events_total", "Events that a full outbox dropped.", j.Lost)
+	out.counter("journal_lost_events_total", "Events that a full outbox dropped, or the store refused.", j.Lost)
 
 	h := j.Handoff
 	out.gauge("handoff_tails", "Readers that follow the journal.", float64(h.Tails))

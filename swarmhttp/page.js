@@ -16,9 +16,12 @@ const RECENT = 60000; // a slot that exited this recently counts as a problem
 const GLYPHS = { ready: "●", starting: "◔", stopping: "▼", waiting: "○", backoff: "↻", failed: "✕", done: "✓" };
 const TONES = {
   bad: ["crashed", "gave_up", "abandoned", "rollout_failed", "rollback_failed", "lost"],
-  warn: ["dying", "killed", "exited", "warning", "rolling_back", "rolled_back"],
+  warn: ["dying", "killed", "exited", "warning", "regrouping", "rolling_back", "rolled_back"],
   good: ["ready", "settled", "done", "rollout_done"],
-  busy: ["rollout_started", "scaled", "added", "paused", "resumed", "recycling", "shutting_down", "shut_down"],
+  busy: [
+    "rollout_started", "scaled", "added", "removing", "removed", "paused", "resumed", "signaled", "recycling", "revived",
+    "regrouped", "shutting_down", "shut_down",
+  ],
 };
 
 // Only the browser knows the prefix, which a proxy may have rewritten.
@@ -186,11 +189,12 @@ function tableView(pool) {
   ];
 }
 
-function rolloutView({ moved, total, rolling_back: back, error }) {
+function rolloutView({ moved, total, rolling_back: back, error, waiting }) {
   return h("div", { class: back ? "warn" : "busy" },
     h("label", { class: "rollout" },
       `${back ? "Rolling back" : "Rolling out"}: ${moved} of ${total}`,
       h("progress", { max: total || 1, value: moved })),
+    waiting && h("p", { class: "reason", title: waiting }, `Waiting: ${waiting}`),
     error && h("p", { class: "reason", title: error }, error));
 }
 
@@ -306,15 +310,20 @@ function closeStream() {
 
 const timeOfDay = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 
+function countOf({ kind, count = 0 }) {
+  if (kind === "added" || kind === "scaled") return plural(count, "slot");
+  if (kind === "starting") return count && `restart ${count}`;
+  return count && plural(count, kind === "lost" ? "event" : "failure");
+}
+
 function eventView(event) {
   if (event.gap) return h("li", { class: "gap" }, "Reconnected; events may be missing here");
   const shared = nodes.size > 1 || (status && event.node !== status.node);
-  const slots = event.kind === "added" || event.kind === "scaled";
   const detail = list(
     event.reason,
     (event.error || event.signal || event.exit_code) && cause(event),
     event.delay && `retry after ${+(event.delay / 1e9).toFixed(2)}s`,
-    slots ? plural(event.count ?? 0, "slot") : event.count && plural(event.count, event.kind === "lost" ? "event" : "failure"));
+    countOf(event));
   return h("li", { class: event.tone },
     h("time", { datetime: event.time, title: event.time }, timeOfDay.format(new Date(event.time))),
     h("span", {},

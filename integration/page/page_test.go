@@ -45,6 +45,17 @@ func TestCrashAppearsWithoutReload(t *testing.T) {
 	b.sees("#stream", "ended")
 }
 
+func TestEventsSayWhatTheyCount(t *testing.T) {
+	s := run(t, swarm.Options{}, swarm.Pool{
+		Name: "web", Runner: swarmtest.Behavior{Err: errors.New("no disk")},
+		Backoff: swarm.BackoffOptions{Base: time.Millisecond}, GiveUpAfter: 3,
+	})
+	b := open(t, serve(t, swarmhttp.Handler(s)))
+	for _, count := range []string{"1 slot", "restart 2", "3 failures"} {
+		b.sees("#events", count)
+	}
+}
+
 func TestMarkupStaysText(t *testing.T) {
 	markup := func(where string) string {
 		return `"></script><img src=x onerror="document.title='run'"><marquee>&amp;` + where + strings.Repeat("w", 150)
@@ -110,7 +121,10 @@ func TestRolloutProgress(t *testing.T) {
 		}
 		return steady.Run(ctx, c)
 	})
+	s.Pause("web")
 	s.Update(pool)
+	b.sees(".rollout + .reason", "Waiting: the pool is paused")
+	s.Resume("web")
 	for moved := range 3 {
 		b.sees(".rollout", fmt.Sprintf("Rolling out: %d of 3", moved))
 		b.sees("tr.other", "◔ startingv2 · gen 2")

@@ -35,6 +35,9 @@ func (c *core) reviewBlockers() { c.news = c.news || c.broken > 0 }
 // failStranded ends the Ops that wait for a start which a need that has given up
 // will never allow. Their work goes on if the host revives it.
 func (c *core) failStranded(p *pool) {
+	if c.broken == 0 && !p.stranded {
+		return
+	}
 	if stranded := !p.up && c.blocker(p) != nil; stranded != p.stranded {
 		p.stranded = stranded
 		for _, d := range p.dependants {

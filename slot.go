@@ -75,6 +75,9 @@ func (s *slot) recount() {
 	}
 	s.fresh = s.fresh && !traits[traitSatisfied]
 	traits[traitFresh] = s.fresh
+	if traits == s.traits {
+		return
+	}
 	for t, has := range traits {
 		switch {
 		case has && !s.traits[t]:
@@ -167,8 +170,8 @@ func (c *core) reconcileSlot(s *slot) {
 // it that the slot is touched when that may have changed.
 func (c *core) mayStart(s *slot, spec *spec) bool {
 	p := s.pool
-	if !p.crashes.Ready(s.n) || !p.retries.Ready(s.n) {
-		c.timers.set(&s.timer, c.now.add(s.retryIn()))
+	if wait := s.retryIn(); wait > 0 {
+		c.timers.set(&s.timer, c.now.add(wait))
 		return false
 	}
 	if p.paused || p.regroup || c.unmetNeed(spec) != nil {

@@ -196,7 +196,7 @@ func (c *core) apply(call *call) {
 		c.restartSlot(p, call.number, call.op)
 	case call.verb == callScale:
 		c.scale(p, call.number)
-		c.awaitFresh(p, waiter{op: call.op})
+		c.awaitSlots(p, waiter{op: call.op})
 	case call.verb == callSignal:
 		c.signal(p, call.signal)
 		c.end(call.op, nil)

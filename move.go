@@ -36,7 +36,7 @@ func (c *core) takeTurn(s *slot, turn move) {
 	if s.rest != "" || !s.pool.crashes.Ready(s.n) {
 		c.emitPool(s.pool, KindRevived).Slot = s.n
 	}
-	s.move, s.rest = turn, ""
+	s.move, s.rest, s.failures = turn, "", 0
 	s.pool.crashes.Clear(s.n)
 	c.touch(s)
 }

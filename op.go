@@ -74,9 +74,9 @@ func (s *Swarm) Update(p Pool) *Op {
 }
 
 // Scale sets the pool's number of slots, which may be 0. The highest slots are
-// the first to go. If a new slot fails Attempts times, the Op ends with a
-// *RolloutError, and the slot goes on trying. A slot is new, also to later calls,
-// until it has been ready.
+// the first to go. The Op waits for each remaining slot that has never been
+// ready. If one fails Attempts times, the Op ends with a *RolloutError and the slot
+// carries on; if one has given up already, the Op ends with ErrGaveUp.
 func (s *Swarm) Scale(pool string, slots int) *Op {
 	if err := checkSlots(slots); err != nil {
 		return newOp().end(poolError(pool, err))

@@ -84,9 +84,6 @@ func (c *core) open(p *pool, spec *spec) {
 	size := max(spec.Slots, 1)
 	c.emitPool(p, KindAdded).Count = size
 	c.resize(p, size)
-	for _, s := range p.slots {
-		s.fresh = false
-	}
 }
 
 func (p *pool) aim(spec *spec) {

@@ -2,7 +2,6 @@ package swarm
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 )
 
@@ -25,44 +24,26 @@ func (c *core) scale(p *pool, size int) {
 	r.goodSize, r.shrinkTo = size, 0
 }
 
-// awaitFresh has w wait for the new slots, those that an earlier call could not
-// start included.
-func (c *core) awaitFresh(p *pool, w waiter) {
-	for s := range c.lagging(p) {
-		if s.fresh && s.rest == Failed {
-			c.end(w.op, s.failure())
-			return
-		}
-	}
-	p.scaling = append(p.scaling, w)
-}
-
-// awaitSlots has w wait for every slot that is not ready, as for a new one.
+// awaitSlots has w wait for the slots that lag: an Update for all of them, and a
+// Scale for those that have never been ready.
 func (c *core) awaitSlots(p *pool, w waiter) {
-	for s := range c.lagging(p) {
-		if s.rest == Failed {
+	slots := p.slots[:p.size]
+	if len(c.dirtySlots) == 0 && p.count[traitSatisfied] == p.size {
+		slots = nil // a reconcile loop asks again and again, so a pool at rest is not searched
+	}
+	for _, s := range slots {
+		if s.satisfied() {
+			continue
+		}
+		wanted := w.update || !s.beenReady
+		if wanted && s.rest == Failed {
 			c.end(w.op, poolError(p.name, fmt.Errorf("slot %d %w: %w", s.n, ErrGaveUp, s.lastErr)))
 			return
 		}
-		s.fresh = true
+		s.fresh = wanted || s.fresh && len(p.scaling) > 0
 		c.touch(s)
 	}
 	p.scaling = append(p.scaling, w)
-}
-
-// lagging yields the slots that are neither ready nor done. A reconcile loop asks
-// again and again, so a pool at rest is not searched.
-func (c *core) lagging(p *pool) iter.Seq[*slot] {
-	return func(yield func(*slot) bool) {
-		if len(c.dirtySlots) == 0 && p.count[traitSatisfied] == p.size {
-			return
-		}
-		for _, s := range p.slots[:p.size] {
-			if !s.satisfied() && !yield(s) {
-				return
-			}
-		}
-	}
 }
 
 func (c *core) setSize(p *pool, size int) {
@@ -87,8 +68,8 @@ func (c *core) resize(p *pool, size int) {
 			p.slots = append(p.slots, s)
 		}
 		s := p.slots[n]
-		s.retired, s.fresh, s.target = false, true, p.want
-		s.restarts, s.lastExit, s.lastErr = 0, Exit{}, nil
+		s.retired, s.beenReady, s.target = false, false, p.want
+		s.restarts, s.failures, s.lastExit, s.lastErr = 0, 0, Exit{}, nil
 		c.touch(s)
 	}
 	c.slots += size - p.size

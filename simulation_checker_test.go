@@ -52,7 +52,6 @@ type slotFacts struct {
 	owed      bool        // a call or a recycle has asked for a new child
 	madeWay   bool        // was stopped first, and its replacement has not settled
 	finished  bool        // was done at some time in this rollout
-	grown     bool        // is not one that the pool began with
 	satisfied bool        // has been, since it was added
 	streak    int         // at least
 	failures  int         // unasked exits since a call asked for a new child
@@ -272,7 +271,7 @@ func (k *checker) addSlots(from int, e *Event) {
 	k.apply(e)
 	p := k.pool(e.Pool)
 	for _, s := range p.slots[min(from, p.size):] { // the new ones
-		s.slotFacts = slotFacts{owed: p.rollingOut, grown: e.Kind == KindScaled}
+		s.slotFacts = slotFacts{owed: p.rollingOut}
 	}
 }
 

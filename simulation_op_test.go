@@ -31,6 +31,7 @@ type opFacts struct {
 	failed     bool  // its rollout has
 	rolledBack bool
 	fulfilled  bool // its result has held, but for children that are on their way out
+	metFailure bool // is a Scale of a pool with a slot that had given up
 }
 
 func (op *opFacts) must(ok bool, otherwise string) {
@@ -107,6 +108,7 @@ func (k *checker) leaveCall(op *opFacts) {
 		op.fulfilled, k.due = true, append(k.due, op)
 	case op.verb == callScale:
 		op.must(p.size == op.number, "does not apply at once")
+		op.metFailure = p.hasFailedSlot()
 	case op.verb == callRemove:
 		accepted = p.removing
 		for _, d := range k.pools {
@@ -183,7 +185,7 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 	}
 	if op.verb == callScale || op.reaffirms {
 		if op.verb == callScale && (p.size != op.number ||
-			slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return s.grown && !s.satisfied })) {
+			slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return !s.satisfied })) {
 			return false
 		}
 		for _, s := range p.slots[min(op.from, p.size):p.size] {
@@ -239,7 +241,7 @@ func (k *checker) endOp(handle *Op, err error) {
 		op.must(op.overtaken, "is superseded by nothing")
 	case errors.Is(err, ErrGaveUp):
 		k.reach("an Op behind a slot that gave up", true)
-		op.must(op.reaffirms || k.stopping || k.stuck(op.target, 0), "tells of a need that has not given up")
+		op.must(op.reaffirms || op.metFailure || k.stopping || k.stuck(op.target, 0), "tells of a need that has not given up")
 	case failure == nil:
 		op.must(false, "ends with an error of no known kind")
 	case op.verb != callScale && !op.reaffirms:

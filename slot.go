@@ -18,9 +18,12 @@ type slot struct {
 	attempts int  // failures in the present rollout or recycle
 
 	retired bool // past the pool's size
-	fresh   bool // a call wanted it ready, and it has not been since; Scale waits for it
+	fresh   bool // the pool's scaling Ops, if there are any, wait for it to become ready
 	crashed bool // the next start counts as a restart
 	bloated bool // the next start replaces a child that was over MaxMemory
+
+	beenReady bool // or done, at some time since it was added
+	failures  int  // crashes since it last was, or was revived; unlike a streak, time resets nothing
 
 	restarts int
 	lastExit Exit
@@ -73,7 +76,9 @@ func (s *slot) recount() {
 		traitHolding: s.pool.rollout != nil &&
 			(s.moved && !back || s.trying() && s.attempts > 0 && (!back || s.cur.isCandidate())),
 	}
-	s.fresh = s.fresh && !traits[traitSatisfied]
+	if traits[traitSatisfied] {
+		s.fresh, s.beenReady, s.failures = false, true, 0
+	}
 	traits[traitFresh] = s.fresh
 	if traits == s.traits {
 		return
@@ -132,11 +137,6 @@ func (s *slot) nextRelease() release {
 func (s *slot) promote() {
 	s.cur, s.extra = s.extra, s.cur
 	s.target = s.cur.release
-}
-
-// failure tells of the slot's present streak of crashes.
-func (s *slot) failure() *RolloutError {
-	return &RolloutError{Pool: s.pool.name, Slot: s.n, Attempts: s.pool.crashes.failures(s.n), Err: s.lastErr}
 }
 
 // retryIn is how long the slot's Backoffs still hold it.
@@ -226,6 +226,7 @@ func (c *core) crash(ch *child, e *Event, why *cause) {
 	// A spec that a rollback can undo is not held against the slot.
 	undoable := attempt && p.canRollBack()
 	s.crashed = true
+	s.failures++
 
 	switch {
 	case undoable && (giveUp || s.attempts+1 >= p.want.spec.Attempts):
@@ -237,8 +238,8 @@ func (c *core) crash(ch *child, e *Event, why *cause) {
 		e.Delay = delay
 		c.regroupAfter(ch, delay)
 	}
-	if s.fresh && !undoable && (giveUp || streak >= spec.Attempts) {
-		c.endWaiters(&p.scaling, s.failure())
+	if s.fresh && !undoable && (giveUp || s.failures >= spec.Attempts) {
+		c.endWaiters(&p.scaling, &RolloutError{Pool: p.name, Slot: s.n, Attempts: s.failures, Err: why})
 	}
 	if attempt {
 		if !s.trying() {

@@ -357,27 +357,52 @@ func TestScaleFailsWhenANewSlotCannotStart(t *testing.T) {
 	})
 }
 
-func TestScaleWaitsForTheSlotsThatAnEarlierOneCouldNotStart(t *testing.T) {
+func TestScaleWaitsForTheSlotsThatHaveNeverBeenReady(t *testing.T) {
 	for _, giveUpAfter := range []int{0, 3} {
 		p := web("", 1, swarmtest.NewScript().Slot(1, broken))
 		p.GiveUpAfter = giveUpAfter
 		onRig(t, one(p), func(t *testing.T, r *rig) {
-			for _, slots := range []int{3, 3, 4, 2} {
-				failure, ok := errors.AsType[*swarm.RolloutError](r.Wait(r.Scale("web", slots)))
-				require.True(t, ok, "to %d slots", slots)
-				assert.Equal(t, 1, failure.Slot)
-				assert.GreaterOrEqual(t, failure.Attempts, 3)
-				assert.ErrorIs(t, failure, errBoom)
+			require.ErrorIs(t, r.Wait(r.Scale("web", 3)), errBoom)
+			for _, slots := range []int{3, 4, 2} {
+				err := r.Wait(r.Scale("web", slots))
+				assert.ErrorIs(t, err, errBoom, "to %d slots", slots)
+				assert.ErrorContains(t, err, "slot 1 ")
+				assert.Equal(t, giveUpAfter > 0, errors.Is(err, swarm.ErrGaveUp))
 			}
 			assert.NoError(t, r.Wait(r.Scale("web", 1)))
 		})
 	}
 
-	mended := swarmtest.NewScript().Slot(1, broken, broken, broken, healthy)
-	onRig(t, one(web("", 1, mended)), func(t *testing.T, r *rig) {
+	mended := swarmtest.NewScript().Slot(1, broken, broken, broken, broken, healthy)
+	onRig(t, one(web("", 2, mended)), func(t *testing.T, r *rig) {
+		require.ErrorIs(t, r.Wait(r.Scale("web", 2)), errBoom)
 		require.ErrorIs(t, r.Wait(r.Scale("web", 2)), errBoom)
 		require.NoError(t, r.Wait(r.Scale("web", 2)))
 		assert.Equal(t, "ready ready", r.slots("web"))
+	})
+}
+
+func TestScaleDoesNotAnswerForOldSlots(t *testing.T) {
+	for _, giveUpAfter := range []int{0, 5} {
+		p := web("v1", 2, swarmtest.NewScript().Slot(0, diesLater, broken).Slot(1, diesLater, broken))
+		p.GiveUpAfter = giveUpAfter
+		onRig(t, one(p), func(t *testing.T, r *rig) {
+			r.Advance(2 * time.Second)
+			require.ErrorIs(t, r.Wait(r.Update(p)), errBoom, "a reconcile loop asks about them")
+			r.Advance(time.Hour)
+			assert.NoError(t, r.Wait(r.Scale("web", 4)))
+			assert.NoError(t, r.Wait(r.Scale("web", 3)))
+		})
+	}
+}
+
+func TestScaleFailsWithATaskThatOutlastsResetAfter(t *testing.T) {
+	p := web("", 1, swarmtest.NewScript(succeeds).Slot(1, swarmtest.Behavior{ExitAfter: 2 * time.Minute, Err: errBoom}))
+	p.Policy = swarm.UntilSuccess
+	onRig(t, one(p), func(t *testing.T, r *rig) {
+		op := r.Scale("web", 2)
+		r.Advance(7 * time.Minute)
+		assert.EqualError(t, op.Err(), `swarm: pool "web": slot 1 failed on attempt 3: boom`)
 	})
 }
 

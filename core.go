@@ -176,7 +176,6 @@ func (c *core) apply(call *call) {
 	if p != nil {
 		c.touchPool(p)
 	}
-	c.reviewBlockers()
 	switch {
 	case call.verb == callShutdown:
 		c.shutdown(nil)

@@ -128,5 +128,5 @@ func (c *core) cancelMoves(p *pool, reason string) {
 		}
 	}
 	c.touchPool(p)
-	c.reviewBlockers() // a rollback may bring back a need that has given up
+	c.reviewBlockers(p) // a rollback may bring back a need that has given up
 }

@@ -28,9 +28,11 @@ func (c *core) blocker(p *pool) *pool {
 	return nil
 }
 
-// reviewBlockers follows a change in which pool waits for which. It matters to
-// WaitReady only while some pool has given up.
-func (c *core) reviewBlockers() { c.news = c.news || c.broken > 0 }
+// reviewBlockers follows a change in whom p waits for, or who waits for p. That
+// matters to WaitReady only while some pool has given up.
+func (c *core) reviewBlockers(p *pool) {
+	c.news = c.news || c.broken > 0 && len(p.needs)+len(p.dependants) > 0
+}
 
 // failStranded ends the Ops that wait for a start which a need that has given up
 // will never allow. Their work goes on if the host revives it.

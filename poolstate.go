@@ -98,7 +98,7 @@ func (c *core) refresh(p *pool) {
 	if ready != p.ready {
 		p.ready = ready
 		c.unready -= direction(ready)
-		c.reviewBlockers()
+		c.reviewBlockers(p)
 		if ready {
 			c.readied = append(c.readied, p)
 		}
@@ -131,7 +131,7 @@ func direction(up bool) int {
 func (c *core) markDown(p *pool) {
 	if p.up {
 		p.up = false
-		c.reviewBlockers()
+		c.reviewBlockers(p)
 	}
 }
 

@@ -45,8 +45,8 @@ func (s *Swarm) WaitReady(ctx context.Context, pools ...string) error {
 }
 
 // watches holds the channels that are closed for WaitReady to look again. Each
-// caller watches one pool that lags, so that a pool's becoming ready wakes no
-// other pool's callers. The nil pool stands for calls that no tick has taken up.
+// caller watches one pool that lags, and all are woken only when some may have to
+// fail. The nil pool stands for calls that no tick has taken up.
 type watches map[*pool]chan struct{}
 
 func (w watches) on(p *pool) <-chan struct{} {

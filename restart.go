@@ -76,6 +76,7 @@ func (c *core) update(p *pool, call *call) {
 		p.setback = setback{}
 	}
 	c.link(p, spec)
+	c.reviewBlockers(p)
 	c.beginRollout(p, w, "Update")
 	p.rollout.shrinkTo = 0
 	if spec.Slots > 0 && spec.Slots != p.size {

@@ -46,6 +46,8 @@ type poolFacts struct {
 	askedAt uint64 // the last child from before the latest change of its rollout
 	awaited bool   // WaitReady had no answer yet
 	firstID uint64 // of the children since it was last added
+
+	hopeless bool // WaitReady's answer was an error
 }
 
 type slotFacts struct {
@@ -676,7 +678,9 @@ func (k *checker) waitReady(c *core) {
 		k.must(final || !p.hasFailedSlot() || p.rollingOut, "WaitReady waits for a slot that gave up")
 		k.must(!final || !p.awaited || c.news || err == nil && slices.Contains(c.readied, c.pools[p.name]),
 			"WaitReady has its answer, and is not woken")
-		p.awaited = !final
+		// Who waits for several pools may be watching another.
+		k.must(err == nil || p.hopeless || c.news, "WaitReady has to fail, and is not woken")
+		p.awaited, p.hopeless = !final, err != nil
 	}
 }
 

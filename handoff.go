@@ -114,9 +114,9 @@ func NewHandoff[T any](store Store[T], o HandoffOptions) (*Handoff[T], error) {
 }
 
 // Append commits the values to the store, all or none, and then hands them to
-// the tails. It returns the sequence of the first, or the store's own error,
-// after which the outcome is unknown: tails see the values if they committed.
-// With no values it does nothing and returns 0.
+// the tails. It returns the sequence of the first, or the store's own error.
+// Unless that is ErrRefused the outcome is unknown: tails see the values if they
+// committed. With no values it does nothing and returns 0.
 //
 // The slice is not kept. What the values point to is shared between tails, so
 // nobody may change it afterwards.

@@ -87,13 +87,16 @@ func (j *journal) salvage(ctx context.Context, batch []Event, why *cause) {
 		j.deliver(ctx, batch[half:])
 		return
 	}
-	if e := &batch[0]; e.Kind != KindLost {
-		j.refused.Add(1)
-		j.warn("the journal refused an event", why.text)
-		lost := lostFrom(e)
-		lost.Count, lost.Reason = 1, "refused"
-		j.deliver(ctx, []Event{lost})
+	e := &batch[0]
+	if e.Kind == KindLost { // nothing smaller could tell of it
+		j.failure.Store(why)
+		return
 	}
+	j.refused.Add(1)
+	j.warn("the journal refused an event", fmt.Sprintf("event %v, %s: %s", e.ID, e.Kind, why.text))
+	lost := lostFrom(e)
+	lost.Count, lost.Reason = 1, "refused"
+	j.deliver(ctx, []Event{lost})
 }
 
 func (j *journal) append(ctx context.Context, batch []Event) (refused bool, err error) {

@@ -125,7 +125,8 @@ func TestRefusedEventHoldsUpNoOther(t *testing.T) {
 			r.Advance(time.Minute)
 			assert.EqualValues(t, 1, r.Status().Journal.Lost)
 			require.NoError(t, r.shutDown())
-			assert.Equal(t, 1, strings.Count(log.String(), `reason="the journal refused an event" error="refused: too large"`))
+			assert.Equal(t, 1, strings.Count(log.String(), "the journal refused an event"))
+			assert.Contains(t, log.String(), "-22, crashed: refused: too large")
 
 			const crash, last = 22, 46
 			var want, got []uint64
@@ -141,6 +142,16 @@ func TestRefusedEventHoldsUpNoOther(t *testing.T) {
 			assert.Equal(t, want, got)
 		})
 	}
+}
+
+func TestJournalThatRefusesEverythingShowsInTheStatus(t *testing.T) {
+	journal := newFaultyJournal(t, func(context.Context, func()) error { return swarm.ErrRefused })
+	onRigWith(t, swarm.Options{Journal: journal, Logger: quiet}, one(web("", 1, healthy)), func(t *testing.T, r *rig) {
+		status := r.Status().Journal
+		assert.Equal(t, "refused", status.Error)
+		assert.EqualValues(t, 3, status.Lost)
+		assert.Zero(t, status.Queued)
+	})
 }
 
 type stuckHandler struct {

@@ -123,6 +123,13 @@ func TestAMissedHeartbeatTellsTheProbesFailure(t *testing.T) {
 	o, clock := onFakeClock()
 	h := startWith(t, o, swarm.Pool{Runner: cmd, HeartbeatTimeout: time.Hour})
 	require.NoError(t, h.WaitReady(patiently(t)))
+	// The clock moves only while the prober waits for it, so it cannot outrun a beat.
+	eventually(t, "the probe has failed", func() bool {
+		if next, _ := clock.Next(); next == time.Hour/3 {
+			clock.Advance(next)
+		}
+		return h.slot().Note != ""
+	})
 	eventually(t, "the heartbeats have stopped", func() bool {
 		clock.Advance(time.Minute)
 		return h.slot().State != swarm.Ready

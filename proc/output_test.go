@@ -64,13 +64,19 @@ func TestFilesAreHandedToTheChild(t *testing.T) {
 
 func TestABlockedWriterHoldsUpNothingElse(t *testing.T) {
 	onBothBackEnds(t, func(t *testing.T) {
-		var writes atomic.Int64
+		var starts, writes atomic.Int64
 		cmd := sh("echo a; exit 1")
 		cmd.Stdout = writerFunc(func(p []byte) (int, error) {
 			writes.Add(1)
 			<-t.Context().Done()
 			return len(p), nil
 		})
+		cmd.Prepare = func(ctx context.Context, _ *proc.Start) error {
+			if starts.Add(1) > 2 { // a third child would warn too, if the test were slow
+				<-ctx.Done()
+			}
+			return nil
+		}
 		h := start(t, swarm.Pool{Runner: cmd, Backoff: eager, StopTimeout: time.Millisecond})
 		assert.Equal(t, 1, h.first(swarm.KindDying).ExitCode)
 		assert.Equal(t, "other\n", outputOf(t, sh("echo other")))

@@ -82,7 +82,11 @@ func init() {
 	}
 	roles["deaf host"] = func() {
 		signal.Ignore(syscall.SIGTERM, syscall.SIGCHLD)
-		runHost(swarm.Pool{Runner: sleeper(nil), StopTimeout: 50 * time.Millisecond})
+		pool := swarm.Pool{Runner: sleeper(nil)}
+		if !proc.ArmsBeforeExec() { // the child is deaf too; one that hears may take its time
+			pool.StopTimeout = 50 * time.Millisecond
+		}
+		runHost(pool)
 	}
 	roles["starved host"] = func() {
 		cmd := role("beater")

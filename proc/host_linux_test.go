@@ -115,7 +115,8 @@ func init() {
 	}
 }
 
-const hostPatience = time.Second
+// hostPatience is a HeartbeatTimeout. Half of it is all that a probe gets to start and end.
+const hostPatience = 4 * time.Second
 
 func openStdin(_ context.Context, s *proc.Start) error {
 	in, err := s.StdinPipe()

@@ -56,7 +56,8 @@ func TestAFailedRolloutIsReportedAndTheNextOneWorks(t *testing.T) {
 		require.NoError(t, os.Rename(script+".new", script))
 	}
 	release("echo v1; exec sleep 600")
-	p := program.Start(t, "-n", "2", "-http", "127.0.0.1:0", "--", "sh", script)
+	// A copy is ready as it starts, so -settle is all the time that it has to fail or print.
+	p := program.Start(t, "-n", "2", "-settle", "5s", "-http", "127.0.0.1:0", "--", "sh", script)
 	w := findWeb(p)
 	p.Await(`(?s)v1\n.*v1\n`)
 	require.Eventually(t, func() bool { return strings.Contains(p.Output(), "ready copies=2") }, program.Patience, time.Millisecond)

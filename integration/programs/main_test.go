@@ -139,7 +139,8 @@ func answer(t *testing.T, address string) string {
 }
 
 // underLoad sends requests while f runs, and fails the test if one fails. It
-// returns how often each answer came.
+// returns how often each answer came. f begins once a request has ended, since
+// gunicorn says that it is ready before it has a worker.
 func underLoad(t *testing.T, address string, f func()) map[string]int {
 	t.Helper()
 	var (
@@ -149,13 +150,17 @@ func underLoad(t *testing.T, address string, f func()) map[string]int {
 		failures []error
 		requests int
 	)
+	flowing := make(chan struct{})
 	ctx, stop := context.WithCancel(t.Context())
 	for range 8 {
 		clients.Go(func() {
 			for ctx.Err() == nil {
 				body, err := get(address)
 				mu.Lock()
-				if requests++; err != nil {
+				if requests++; requests == 1 {
+					close(flowing)
+				}
+				if err != nil {
 					failures = append(failures, err)
 				} else {
 					answers[body]++
@@ -167,6 +172,7 @@ func underLoad(t *testing.T, address string, f func()) map[string]int {
 	func() {
 		defer clients.Wait()
 		defer stop()
+		<-flowing
 		f()
 	}()
 	t.Logf("%d requests, %d failed", requests, len(failures))

@@ -222,7 +222,9 @@ func TestKilledWriterAndCrashedServerLoseNothing(t *testing.T) {
 		victim := nodes[0]
 		victim.kill()
 		heir := victim.spec
-		heir.Base, heir.Count = 3<<32, heir.Count-int64(len(victim.acked))
+		// The victim may have done its whole share while another node was starting.
+		left := heir.Count - int64(len(victim.acked))
+		heir.Base, heir.Count = 3<<32, max(left, 3000)
 		nodes[0] = startNode(t, heir)
 
 		if d.Dialect == sqlstore.Postgres {
@@ -231,7 +233,7 @@ func TestKilledWriterAndCrashedServerLoseNothing(t *testing.T) {
 			cluster.Crash(t)
 			cluster.Start(t)
 		}
-		assert.GreaterOrEqual(t, agree(t, d, nodes, victim), fleetEntries)
+		assert.GreaterOrEqual(t, agree(t, d, nodes, victim), fleetEntries+int(heir.Count-left))
 	})
 }
 

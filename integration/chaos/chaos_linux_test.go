@@ -160,7 +160,14 @@ func footprintNow() footprint {
 	runtime.ReadMemStats(&m)
 	fds, _ := os.ReadDir("/proc/self/fd")
 	threads, _ := os.ReadDir("/proc/self/task")
-	return footprint{len(fds), runtime.NumGoroutine(), len(threads), int(m.HeapAlloc >> 10)}
+	// Each heartbeat is read on a goroutine of its own, and they come in bursts.
+	// What has leaked is there between the bursts too.
+	goroutines := runtime.NumGoroutine()
+	for range 20 {
+		time.Sleep(5 * time.Millisecond)
+		goroutines = min(goroutines, runtime.NumGoroutine())
+	}
+	return footprint{len(fds), goroutines, len(threads), int(m.HeapAlloc >> 10)}
 }
 
 func TestFleetRecoversAndNothingGrowsOrSurvives(t *testing.T) {

@@ -128,7 +128,7 @@ func TestPostgresHungConnectionDoesNotWedgeTheStore(t *testing.T) {
 	d := newPostgres(t)
 	other := open[string](t, d)
 	o := d.options()
-	o.Timeout = 2 * time.Second
+	o.Timeout = 5 * time.Second // it also bounds the next append, which must connect and flush
 	store := openWith[string](t, connectFaulty(t, d), o)
 	_, err := store.Append(context.Background(), hangWord)
 	require.ErrorIs(t, err, context.DeadlineExceeded)

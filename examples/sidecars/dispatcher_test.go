@@ -36,7 +36,7 @@ func TestAJobOutlivesItsSidecar(t *testing.T) {
 	}{
 		"crash":          {"exit 1", program.Patience},
 		"half an answer": {"printf half; exit 1", program.Patience},
-		"hang":           {"exec sleep 600", 2 * time.Second},
+		"hang":           {"exec sleep 600", 5 * time.Second}, // each shell must also start within it
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := dispatchTo(t, c.timeout, `read job; test -e tried || { : >tried; `+c.firstTime+`; }; echo "did $job"; exec cat`)

@@ -201,12 +201,13 @@ func TestLineWriterKeepsTextAsText(t *testing.T) {
 
 func TestAHugeLineIsSplitInBoundedMemory(t *testing.T) {
 	const size = 100 << 20
-	var total, writes int
+	var total atomic.Int64
+	var writes int
 	var peak uint64
 	cmd := sh(fmt.Sprintf(`head -c %d /dev/zero | tr '\0' x`, size))
 	cmd.Ready = proc.Line("never")
 	cmd.Stdout = must(proc.NewLineWriter(writerFunc(func(p []byte) (int, error) {
-		total += bytes.Count(p, []byte("x"))
+		total.Add(int64(bytes.Count(p, []byte("x"))))
 		if writes++; writes%500 == 0 {
 			var stats runtime.MemStats
 			runtime.GC()
@@ -215,8 +216,12 @@ func TestAHugeLineIsSplitInBoundedMemory(t *testing.T) {
 		}
 		return len(p), nil
 	}), proc.LineWriterOptions{Keep: 10}))
-	start(t, swarm.Pool{Runner: cmd, ReadyTimeout: time.Hour}).end()
-	assert.Equal(t, size, total)
+	h := start(t, swarm.Pool{Runner: cmd, ReadyTimeout: time.Hour})
+	for n := int64(0); n < size; n += size / 10 { // the whole is too slow for one wait, under the race detector
+		eventually(t, fmt.Sprint("over ", n, " bytes have come"), func() bool { return total.Load() > n })
+	}
+	h.end()
+	assert.EqualValues(t, size, total.Load())
 	assert.NotZero(t, peak)
 	assert.Less(t, peak, uint64(size/4))
 }

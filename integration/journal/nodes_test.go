@@ -147,19 +147,26 @@ func (n *node) kill() {
 }
 
 // await returns once the node has had so many entries acknowledged, and seen so many.
+// Only a standstill uses up its patience: the whole takes minutes on a busy machine.
 func (n *node) await(t *testing.T, acked int64, saw int) {
 	t.Helper()
-	for limit := time.After(patience); ; {
+	limit := time.NewTimer(patience)
+	defer limit.Stop()
+	for progress := int64(0); ; {
 		n.mu.Lock()
 		gotAcked, gotSaw := int64(len(n.acked)), len(n.saw)
 		n.mu.Unlock()
 		if gotAcked >= acked && gotSaw >= saw {
 			return
 		}
+		if now := min(gotAcked, acked) + int64(min(gotSaw, saw)); now > progress {
+			progress = now
+			limit.Reset(patience)
+		}
 		select {
 		case <-n.ended:
 			t.Fatal("the node ended")
-		case <-limit:
+		case <-limit.C:
 			t.Fatalf("the node is stuck at %d of %d acknowledged, and %d of %d seen", gotAcked, acked, gotSaw, saw)
 		case <-time.After(2 * time.Millisecond):
 		}

@@ -10,6 +10,13 @@ func UsePortable(t testing.TB) {
 	t.Cleanup(func() { SetPortable(false) })
 }
 
+// UsePS has the portable back end list processes with another program.
+func UsePS(t testing.TB, path string) {
+	usual := psPath
+	psPath = path
+	t.Cleanup(func() { psPath = usual })
+}
+
 // SetPortable chooses the back end of a host that is no test.
 func SetPortable(on bool) { portableOnly.Store(on) }
 

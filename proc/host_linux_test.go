@@ -390,24 +390,13 @@ func TestAnIdleChildCostsOneGoroutineAndNoThread(t *testing.T) {
 	assert.LessOrEqual(t, len(descriptors())-files, 6*n+5)
 }
 
-// A scan for memory may outlast its swarm, with files open or a ps running.
-func awaitNoGoroutines(t *testing.T) {
-	t.Helper()
-	err := goleak.Find()
-	for deadline := time.Now().Add(patience); err != nil && time.Now().Before(deadline); {
-		err = goleak.Find() // which pauses before it gives up
-	}
-	require.NoError(t, err)
-}
-
 func TestCrashCyclesLeakNothing(t *testing.T) {
 	onBothBackEnds(t, func(t *testing.T) {
 		tmp := must(os.MkdirTemp("", "leak"))
 		defer os.RemoveAll(tmp)
 		t.Setenv("TMPDIR", tmp)
 		l := listen(t, "tcp", "127.0.0.1:0")
-		awaitNoGoroutines(t)
-		files, before := descriptors(), threads()
+		files, before, goroutines := descriptors(), threads(), goleak.IgnoreCurrent()
 
 		var starts atomic.Int64
 		cmd := sh("echo out; echo err >&2; exit 1")
@@ -433,8 +422,8 @@ func TestCrashCyclesLeakNothing(t *testing.T) {
 		}
 		h.stop()
 
-		awaitNoGoroutines(t)
 		assert.ElementsMatch(t, files, descriptors())
+		goleak.VerifyNone(t, goroutines)
 		// The runtime keeps the threads that it has made, so they cannot go back to the start.
 		assert.Less(t, threads(), before+32)
 		_, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)

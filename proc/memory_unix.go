@@ -34,29 +34,35 @@ var sampler struct {
 	sync.Mutex
 	children map[*swarm.Child]int // the pid of each
 	stop     context.CancelFunc
+	done     chan struct{}
 }
 
-func sampleMemory(c *swarm.Child, pid int) (stop func()) {
+// sampleMemory measures a child until stop is called. The last child's stop ends
+// the sampler, and returns a channel that is closed once it has; any other, nil.
+func sampleMemory(c *swarm.Child, pid int) (stop func() <-chan struct{}) {
 	sampler.Lock()
 	defer sampler.Unlock()
 	if sampler.children == nil {
 		var ctx context.Context
 		ctx, sampler.stop = context.WithCancel(context.Background())
-		sampler.children = map[*swarm.Child]int{}
-		go sample(ctx)
+		sampler.children, sampler.done = map[*swarm.Child]int{}, make(chan struct{})
+		go sample(ctx, sampler.done)
 	}
 	sampler.children[c] = pid
-	return func() {
+	return func() <-chan struct{} {
 		sampler.Lock()
 		defer sampler.Unlock()
-		if delete(sampler.children, c); len(sampler.children) == 0 {
-			sampler.stop()
-			sampler.children = nil
+		if delete(sampler.children, c); len(sampler.children) > 0 {
+			return nil
 		}
+		sampler.stop()
+		sampler.children = nil
+		return sampler.done
 	}
 }
 
-func sample(ctx context.Context) {
+func sample(ctx context.Context, done chan<- struct{}) {
+	defer close(done)
 	warned := false
 	for pause := sampleInterval; ; {
 		select {
@@ -69,7 +75,10 @@ func sample(ctx context.Context) {
 		sampler.Unlock()
 
 		began := time.Now()
-		table, err := listProcesses()
+		table, err := listProcesses(ctx)
+		if ctx.Err() != nil {
+			return
+		}
 		// A host that was suspended during the scan must not rest for hours.
 		pause = min(max(sampleInterval, sampleRest*time.Since(began)), 10*sampleInterval)
 		totals := map[int]int64{}
@@ -115,10 +124,13 @@ func addMemory(totals map[int]int64, table []processInfo) {
 	}
 }
 
-func listWithPS() ([]processInfo, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+// psPath is a variable so that a test can hold a scan still.
+var psPath = "/bin/ps"
+
+func listWithPS(ctx context.Context) ([]processInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, "/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "rss=").Output()
+	out, err := exec.CommandContext(ctx, psPath, "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "rss=").Output()
 	// The status is lost in a host that reaps for itself, but the list is good.
 	if len(out) == 0 && err != nil {
 		return nil, fmt.Errorf("ps: %w", err)

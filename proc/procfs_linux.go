@@ -2,6 +2,7 @@ package proc
 
 import (
 	"bytes"
+	"context"
 	"os"
 	"slices"
 	"strconv"
@@ -61,13 +62,16 @@ func listPIDs() ([]int, error) {
 	return pids, err
 }
 
-func listProcesses() ([]processInfo, error) {
+func listProcesses(ctx context.Context) ([]processInfo, error) {
 	if portableOnly.Load() {
-		return listWithPS()
+		return listWithPS(ctx)
 	}
 	pids, err := listPIDs()
 	list := make([]processInfo, 0, len(pids))
 	for _, pid := range pids {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 		if info, ok := readStat(pid); ok {
 			list = append(list, info)
 		}

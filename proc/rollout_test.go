@@ -91,3 +91,21 @@ func TestChildrenOfOneAgeAreRecycledWithinSurge(t *testing.T) {
 		assert.Equal(t, 3, slices.Max(out.numbers("index")), "an index is the count of other live children, at most")
 	})
 }
+
+func TestAScanForMemoryEndsWithTheSwarm(t *testing.T) {
+	proc.UsePortable(t)
+	for _, end := range []func(*swarm.Swarm){(*swarm.Swarm).Shutdown, (*swarm.Swarm).Kill} {
+		ps := t.TempDir() + "/ps"
+		// A shell writes the script: one of our own forks could hold it open, and make it busy.
+		outputOf(t, sh(`echo "$2" > "$1" && chmod +x "$1"`, ps, "#!/bin/sh\necho $$ > $0.new; mv $0.new $0.pid; exec sleep 600"))
+		proc.UsePS(t, ps)
+		h := startReady(t, swarm.Pool{Runner: sleeper(nil), MaxMemory: 1 << 30})
+		eventually(t, "a scan has begun", func() bool {
+			_, err := os.Stat(ps + ".pid")
+			return err == nil
+		})
+		end(h.Swarm)
+		h.wait()
+		assert.Empty(t, state(pidsIn(t, ps+".pid")[0]))
+	}
+}

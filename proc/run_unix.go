@@ -28,6 +28,8 @@ type running struct {
 	outputs []*output
 	probing chan struct{} // closed when the prober has returned; nil without one
 
+	sampling <-chan struct{} // closed when the sampler has returned; nil unless this child ended it
+
 	ready     chan struct{}
 	readyOnce sync.Once
 	abandon   chan struct{} // closed when blocked output is given up
@@ -54,7 +56,7 @@ func run(ctx context.Context, s *Start) error {
 	stopObserving()
 
 	lingers := !r.process.groupEnded()
-	if lingers || r.outputs != nil || r.probing != nil || r.cleanups != nil {
+	if lingers || r.hasHelpers() || r.cleanups != nil {
 		r.Child.Died(r.process.result)
 	}
 	if lingers {
@@ -143,7 +145,7 @@ func (r *running) observe(ctx context.Context) (stop func()) {
 	for _, o := range r.outputs {
 		o.watch(o.readOnce)
 	}
-	stopProbing, stopSampling := func() {}, func() {}
+	stopProbing, stopSampling := func() {}, func() <-chan struct{} { return nil }
 	if _, probed := r.Ready.(Probe); probed || r.Heartbeat != nil {
 		ctx, stopProbing = context.WithCancel(ctx)
 		r.probing = make(chan struct{})
@@ -157,7 +159,7 @@ func (r *running) observe(ctx context.Context) (stop func()) {
 	}
 	return func() {
 		stopProbing()
-		stopSampling()
+		r.sampling = stopSampling()
 	}
 }
 
@@ -234,13 +236,16 @@ func (r *running) signalLeader(sig os.Signal) {
 	}
 }
 
-// finish delivers the last output and waits for the prober. Both run the host's
-// code, which may block, so the kill bounds the wait.
+// hasHelpers reports whether finish has anything to wait for.
+func (r *running) hasHelpers() bool { return r.outputs != nil || r.probing != nil || r.sampling != nil }
+
+// finish delivers the last output, and waits for the prober and the sampler. Each
+// may block, in the host's code or in /proc, so the kill bounds the wait.
 func (r *running) finish() {
 	if r.notify != nil {
 		r.notify.remove()
 	}
-	if r.outputs == nil && r.probing == nil {
+	if !r.hasHelpers() {
 		return
 	}
 	done := make(chan struct{})
@@ -253,6 +258,9 @@ func (r *running) finish() {
 		if outputs.Wait(); r.probing != nil {
 			<-r.probing
 		}
+		if r.sampling != nil {
+			<-r.sampling
+		}
 	}()
 	select {
 	case <-done:
@@ -263,9 +271,12 @@ func (r *running) finish() {
 	case <-done:
 	case <-time.After(killGrace):
 		close(r.abandon)
-		if r.probing != nil && !isClosed(r.probing) {
+		switch {
+		case r.probing != nil && !isClosed(r.probing):
 			r.Child.Warn(errors.New("a probe ignores its context, and is left running"))
-		} else {
+		case r.sampling != nil && !isClosed(r.sampling):
+			r.Child.Warn(errors.New("a scan for memory hangs, and is left running"))
+		default:
 			r.Child.Warn(errors.New("output is lost: its writer was still busy after the kill"))
 		}
 	}

@@ -3,6 +3,7 @@
 package proc
 
 import (
+	"context"
 	"errors"
 	"os"
 	"syscall"
@@ -84,4 +85,4 @@ func signalPidfd(int, syscall.Signal) error { return errors.ErrUnsupported }
 // Elsewhere init reaps them soon.
 func (*process) onlyZombies(signalErr error) bool { return errors.Is(signalErr, unix.EPERM) }
 
-func listProcesses() ([]processInfo, error) { return listWithPS() }
+func listProcesses(ctx context.Context) ([]processInfo, error) { return listWithPS(ctx) }

@@ -79,16 +79,18 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 		}
 		network, address = "unix", string(path)
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxDialTime)
+	deadline := time.Now().Add(maxDialTime)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if to, err := netip.ParseAddrPort(address); err != nil || !to.Addr().IsLoopback() {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}
 	// On loopback, only a full queue delays a connection, and Python's holds five. The kernel
-	// would try again after whole seconds, for all of a burst at once.
-	for patience := firstDialTime; ; patience += patience / 8 {
+	// would try again after whole seconds, for all of a burst at once. A dial fails as soon as
+	// the deadline has passed, but on a busy host ctx says so much later.
+	for patience := firstDialTime; ; patience = min(patience+patience/8, maxDialTime) {
 		conn, err := (&net.Dialer{Timeout: patience + rand.N(patience)}).DialContext(ctx, network, address)
-		if failed, ok := errors.AsType[net.Error](err); !ok || !failed.Timeout() || ctx.Err() != nil {
+		if failed, ok := errors.AsType[net.Error](err); !ok || !failed.Timeout() || ctx.Err() != nil || time.Now().After(deadline) {
 			return conn, err
 		}
 	}

@@ -28,10 +28,16 @@ func write(b *testing.B, path, text string) string {
 	return path
 }
 
-func goHost(b *testing.B, name, pkg string, more ...string) peer {
-	program := filepath.Join(b.TempDir(), name)
+// build compiles the package, and returns the path of its program in dir.
+func build(b *testing.B, dir, pkg string) string {
+	program := filepath.Join(dir, filepath.Base(pkg))
 	out, err := exec.Command("go", "build", "-o", program, pkg).CombinedOutput()
 	require.NoError(b, err, "%s", out)
+	return program
+}
+
+func goHost(b *testing.B, name, pkg string, more ...string) peer {
+	program := build(b, b.TempDir(), pkg)
 	return peer{name, syscall.SIGTERM, func(dir, script string, n int) *exec.Cmd {
 		return exec.Command(program, append([]string{strconv.Itoa(n), write(b, dir+"/run", script)}, more...)...)
 	}}

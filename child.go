@@ -26,6 +26,7 @@ type Child struct {
 	slot, index, generation int
 
 	running     mailbox.Context  // of the runner
+	exited      mailbox.Context  // ends when the runner returns
 	serving     *mailbox.Context // of the hook; the loop's own
 	ready, died atomic.Bool
 	stopTimeout atomic.Int64 // once it was told to stop
@@ -132,6 +133,10 @@ func (c *Child) Warn(err error) {
 // context has ended by then. A child that runs for 5 s more is abandoned.
 func (c *Child) Killed() <-chan struct{} { return c.killedChan() }
 
+// Exited returns a channel that is closed when the runner has returned. Whoever keeps
+// something for the child, such as connections to it, can let go of that then.
+func (c *Child) Exited() <-chan struct{} { return c.exited.Done() }
+
 // Signals returns a channel that receives what [Swarm.Signal] relays. It holds 16
 // unread signals. Any more are dropped, each with a [KindWarning] event.
 func (c *Child) Signals() <-chan os.Signal { return c.signalChan() }
@@ -218,6 +223,7 @@ func (c *Child) run(runner Runner) {
 	guard(func() error { return runner.Run(&c.running, c) }, func(err error) {
 		why := outcome(&c.running, err)
 		c.running.Cancel()
+		c.exited.Cancel()
 		c.report(core.Input{Report: core.ReportExit, Cause: why})
 	})
 }

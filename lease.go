@@ -2,20 +2,27 @@ package swarm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/swarm/swarm/internal/core"
 	"github.com/swarm/swarm/internal/lease"
 )
 
+// deathNotice is how long Retry allows for a child's death to become known. The holder of a
+// lease sees a connection break before the runner sees the process end.
+const deathNotice = 250 * time.Millisecond
+
 // Lease is the right to send one piece of work to a child. A child is not asked to
 // stop until its leases are released, or DrainTimeout has passed. Its methods may
-// be called from any goroutine.
+// be called from any goroutine. The zero Lease acts as one that has ended, on no child.
 type Lease struct{ held *lease.Lease[*Child] }
 
 // Acquire returns a lease on one of the pool's ready children, the one that has the
-// fewest leases. The caller must release it.
+// fewest leases. Those that have just failed count too, so a child that fails gets
+// no more than its even share. The caller must release the lease.
 //
 // If no child is ready, Acquire waits, and wakes the pool if it runs on demand. If
 // ctx ends first, the error wraps the context's, and says why no child is ready. If
@@ -29,23 +36,31 @@ func (s *Swarm) Acquire(ctx context.Context, pool string) (Lease, error) {
 }
 
 // Child returns the child to send the work to.
-func (l Lease) Child() *Child { return l.held.Child() }
-
-// Release ends the lease. It does nothing if it is called again, or on the zero
-// Lease.
-func (l Lease) Release() {
-	if l.held != nil {
-		l.held.Release()
+func (l Lease) Child() *Child {
+	if l.held == nil {
+		return nil
 	}
+	return l.held.Child()
 }
 
+// Release ends the lease, and any that [Lease.Retry] has given in its place. It does
+// nothing if it is called again.
+func (l Lease) Release() { l.held.Release() }
+
+// Cancel is Release for work that says nothing about the child, because it was never
+// sent or its client broke it off. It does not count as a success in a rollout.
+func (l Lease) Cancel() { l.held.Cancel() }
+
 // Fail reports that the work has failed through the child's fault. The lease must
-// still be released.
+// still be released. Fail does nothing after that.
 //
 // A rollout uses these reports. If most of a replacement's work fails during
 // Settle, and that of the old children does not, the replacement has failed an
 // attempt.
 func (l Lease) Fail(cause error) {
+	if l.held == nil {
+		return
+	}
 	var why string
 	if cause != nil {
 		why = describe(cause).Text
@@ -53,19 +68,54 @@ func (l Lease) Fail(cause error) {
 	l.held.Fail(why)
 }
 
-// Retry fails and releases the lease, and acquires a new one, on another child if
-// any is ready. Use it for work that the child cannot have begun, as when it
-// refused the connection.
+// Retry fails and releases the lease, and acquires a new one. Use it for work that
+// the child cannot have begun, as when it refused the connection. Releasing the old
+// lease afterwards releases the new one, so one deferred Release covers every try.
+//
+// The new lease is on a child that has not had this work, if one is ready. Before
+// Retry goes back to one that has, it waits 250 ms of real time, or until ctx ends,
+// in case that child has died.
 func (l Lease) Retry(ctx context.Context, cause error) (Lease, error) {
+	if l.held == nil {
+		return Lease{}, errors.New("swarm: Retry was called on the zero Lease")
+	}
 	l.Fail(cause)
 	l.Release()
-	c := l.Child()
-	return c.swarm.acquire(ctx, c.Pool(), l.held)
+	s, pool := l.Child().swarm, l.Child().Pool()
+	next, err := s.acquire(ctx, pool, l.held)
+	if err != nil || next.held.Retries(l.held) || ctx.Err() != nil {
+		return next, err
+	}
+	select {
+	case <-next.Draining():
+	case <-time.After(deathNotice):
+	case <-ctx.Done():
+	}
+	next.Cancel()
+	if next, err = s.acquire(ctx, pool, l.held); err == nil {
+		next.held.Retries(l.held)
+	}
+	return next, err
+}
+
+// Draining returns a channel that is closed when the child gets no more leases,
+// because it is to stop or has died. Work that has no natural end, such as a
+// subscription, can then move to another child.
+func (l Lease) Draining() <-chan struct{} {
+	if l.held == nil {
+		return ended.Done()
+	}
+	return l.held.Draining()
 }
 
 // Done returns a channel that is closed when the child has died, or has been told
 // to stop because DrainTimeout has passed.
-func (l Lease) Done() <-chan struct{} { return l.Child().running.Done() }
+func (l Lease) Done() <-chan struct{} {
+	if l.held == nil {
+		return ended.Done()
+	}
+	return l.Child().running.Done()
+}
 
 // ended is a context under which a router does not wait.
 var ended = func() context.Context {
@@ -74,11 +124,11 @@ var ended = func() context.Context {
 	return ctx
 }()
 
-func (s *Swarm) acquire(ctx context.Context, pool string, avoid *lease.Lease[*Child]) (Lease, error) {
-	held, err := s.tryRouter(ended, pool, avoid)
+func (s *Swarm) acquire(ctx context.Context, pool string, retry *lease.Lease[*Child]) (Lease, error) {
+	held, err := s.tryRouter(ended, pool, retry)
 	if held == nil {
 		s.awaitCalls(ctx) // one that no tick has taken up may add the pool, or revive it
-		held, err = s.tryRouter(ctx, pool, avoid)
+		held, err = s.tryRouter(ctx, pool, retry)
 	}
 	if held == nil && err == nil {
 		s.mu.Lock()
@@ -88,14 +138,14 @@ func (s *Swarm) acquire(ctx context.Context, pool string, avoid *lease.Lease[*Ch
 	return Lease{held}, err
 }
 
-func (s *Swarm) tryRouter(ctx context.Context, pool string, avoid *lease.Lease[*Child]) (_ *lease.Lease[*Child], err error) {
+func (s *Swarm) tryRouter(ctx context.Context, pool string, retry *lease.Lease[*Child]) (_ *lease.Lease[*Child], err error) {
 	r := s.routers.get(pool)
 	if r == nil {
 		if r, err = s.beginRouting(pool); err != nil {
 			return nil, err
 		}
 	}
-	return r.Acquire(ctx, avoid)
+	return r.Acquire(ctx, retry)
 }
 
 // routers has one for each pool that Acquire has been called for.

@@ -1,9 +1,9 @@
 package lease
 
-// balancer finds the child that has the fewest leases, in constant time. Among those that
+// balancer finds the child that has the least load, in constant time. Among those that
 // tie it takes turns.
 type balancer[C any] struct {
-	queues []queue[C] // by the number of open leases
+	queues []queue[C] // by load
 	fewest int        // no queue before this one has an entry
 	size   int
 }
@@ -12,23 +12,23 @@ type balancer[C any] struct {
 type queue[C any] struct{ first, last *entry[C] }
 
 func (b *balancer[C]) add(e *entry[C]) {
-	for e.open >= len(b.queues) {
+	for e.load >= len(b.queues) {
 		b.queues = append(b.queues, queue[C]{})
 	}
-	q := &b.queues[e.open]
+	q := &b.queues[e.load]
 	if e.in, e.before, e.after = b, q.last, nil; q.last == nil {
 		q.first = e
 	} else {
 		q.last.after = e
 	}
-	if q.last = e; b.size == 0 || e.open < b.fewest {
-		b.fewest = e.open
+	if q.last = e; b.size == 0 || e.load < b.fewest {
+		b.fewest = e.load
 	}
 	b.size++
 }
 
 func (b *balancer[C]) remove(e *entry[C]) {
-	q := &b.queues[e.open]
+	q := &b.queues[e.load]
 	if e.before == nil {
 		q.first = e.after
 	} else {
@@ -54,13 +54,13 @@ func (b *balancer[C]) least() *entry[C] {
 	return b.queues[b.fewest].first
 }
 
-// count changes the number of the entry's open leases.
-func (e *entry[C]) count(by int) {
+func (e *entry[C]) addLoad(by int) {
 	b := e.in
 	if b != nil {
 		b.remove(e)
 	}
-	if e.open += by; b != nil {
+	e.load += by
+	if b != nil {
 		b.add(e)
 	}
 }

@@ -1,6 +1,10 @@
 package lease
 
-import "github.com/swarm/swarm/internal/core"
+import (
+	"sync/atomic"
+
+	"github.com/swarm/swarm/internal/core"
+)
 
 // Lease is one piece of work on a child.
 type Lease[C any] struct {
@@ -8,6 +12,9 @@ type Lease[C any] struct {
 	entry  *entry[C]
 	trials uint32 // Router.trials when it began
 	state  state  // guarded by the router
+
+	tried *Lease[C]                // the one that it retries, unless its child has had the work before
+	next  atomic.Pointer[Lease[C]] // the one that retries it
 }
 
 type state uint8
@@ -31,24 +38,66 @@ func (l *Lease[C]) Fail(why string) {
 	}
 }
 
-// Release ends the lease, unless it has ended.
-func (l *Lease[C]) Release() {
-	r := l.router
+// Release ends the lease, and those that have retried it. Work that has not failed has succeeded.
+func (l *Lease[C]) Release() { l.endAll(true) }
+
+// Cancel is Release for work that says nothing about the child.
+func (l *Lease[C]) Cancel() { l.endAll(false) }
+
+func (l *Lease[C]) endAll(succeeded bool) {
+	for ; l != nil; l = l.next.Load() {
+		l.end(succeeded)
+	}
+}
+
+func (l *Lease[C]) end(succeeded bool) {
+	r, e := l.router, l.entry
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch l.state {
 	case stateReleased:
 		return
-	case stateOpen:
-		l.tally(0)
 	case stateFailed:
+		r.failures = append(r.failures, failure[C]{e, r.grants}) // which keeps the load
+	case stateOpen:
+		if succeeded {
+			l.tally(0)
+		}
+		e.addLoad(-1)
 	}
 	l.state = stateReleased
-	l.entry.count(-1)
+	e.open--
 	r.open--
-	r.reviewDrain(l.entry)
+	r.reviewDrain(e)
 	r.reviewHold()
 	r.reportUse()
+}
+
+// Retries records that the lease has taken the place of the earlier one. It reports whether
+// the work is new to its child. If not, all children have had it, and a new round begins.
+func (l *Lease[C]) Retries(earlier *Lease[C]) (elsewhere bool) {
+	earlier.next.Store(l)
+	for t := earlier; t != nil; t = t.tried {
+		if t.entry == l.entry {
+			return false
+		}
+	}
+	l.tried = earlier
+	return true
+}
+
+// Draining returns a channel that is closed once the child gets no more leases.
+func (l *Lease[C]) Draining() <-chan struct{} {
+	l.router.mu.Lock()
+	defer l.router.mu.Unlock()
+	e := l.entry
+	if e.draining == nil {
+		e.draining = make(chan struct{})
+		if e.withdrawn {
+			close(e.draining)
+		}
+	}
+	return e.draining
 }
 
 // tally counts a result. Children that this rollout has brought are not among the old ones,

@@ -34,6 +34,8 @@ type Router[C any] struct {
 	round          round
 	waiters        list.List // of *waiter[C]
 	open           int
+	grants         uint64        // leases given so far
+	failures       []failure[C]  // that still count as load, oldest first
 	gate           core.Route    // the last RouteGate
 	use            core.Use      // as last reported
 	idle           chan struct{} // is set while no leases are given, and closed once none is open
@@ -50,13 +52,21 @@ type entry[C any] struct {
 	id         core.ChildID
 	generation int
 	open       int
+	load       int // its open leases, and its part of Router.failures
 	withdrawn  bool
+	draining   chan struct{} // if made, is closed once it is withdrawn
 
 	in            *balancer[C] // nil once it is withdrawn or dead
 	before, after *entry[C]
 
 	work      core.Work // while it is on trial
 	oldBefore oldWork   // Router.old when that began
+}
+
+// failure is a lease that has failed and ended.
+type failure[C any] struct {
+	on     *entry[C]
+	grants uint64 // Router.grants then
 }
 
 // round has one lease for each child. Those for children on trial come at random places in
@@ -92,6 +102,9 @@ func (r *Router[C]) Apply(route core.Route, child C) {
 		}
 		e.moveTo(nil)
 		e.withdrawn = true
+		if e.draining != nil {
+			close(e.draining)
+		}
 		r.reviewDrain(e)
 	case core.RouteGate, core.RouteEnd:
 		if r.gate = route; route.Err != nil {
@@ -141,12 +154,12 @@ func (r *Router[C]) fail(err error) {
 }
 
 // Acquire returns a lease, or the error of the pool's gate. If ctx ends first, it returns
-// neither. It gives one on the child of avoid, which may be nil, only if there is no other.
-func (r *Router[C]) Acquire(ctx context.Context, avoid *Lease[C]) (*Lease[C], error) {
+// neither. It avoids the children that the lease retry, which may be nil, has been tried on.
+func (r *Router[C]) Acquire(ctx context.Context, retry *Lease[C]) (*Lease[C], error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.reportUse()
-	if e := r.pickOtherThan(avoid); e != nil {
+	if e := r.pickUntried(retry); e != nil {
 		return r.grant(e), nil
 	}
 	if r.gate.Err != nil || ctx.Err() != nil {
@@ -165,14 +178,17 @@ func (r *Router[C]) Acquire(ctx context.Context, avoid *Lease[C]) (*Lease[C], er
 	return w.lease, w.err
 }
 
-func (r *Router[C]) pickOtherThan(avoid *Lease[C]) *entry[C] {
-	if avoid != nil && avoid.router == r && avoid.entry.in != nil {
-		e, in := avoid.entry, avoid.entry.in
-		e.moveTo(nil)
-		other := r.pick()
-		if e.moveTo(in); other != nil {
-			return other
-		}
+// pickUntried falls back on the child that was tried longest ago.
+func (r *Router[C]) pickUntried(retry *Lease[C]) *entry[C] {
+	if retry == nil || retry.router != r {
+		return r.pick()
+	}
+	e, in := retry.entry, retry.entry.in
+	e.moveTo(nil)
+	other := r.pickUntried(retry.tried)
+	e.moveTo(in)
+	if other != nil {
+		return other
 	}
 	return r.pick()
 }
@@ -193,8 +209,8 @@ func (r *Router[C]) pick() *entry[C] {
 	return nil
 }
 
-// triedHaveTheTurn holds children on trial to their even share. One that fails at once
-// always has the fewest leases, and would otherwise get nearly all.
+// triedHaveTheTurn gives children on trial their even share, however their work goes, so that
+// they can be judged by it.
 func (r *Router[C]) triedHaveTheTurn() bool {
 	if r.trusted.size == 0 {
 		return true
@@ -210,9 +226,24 @@ func (r *Router[C]) triedHaveTheTurn() bool {
 }
 
 func (r *Router[C]) grant(e *entry[C]) *Lease[C] {
-	e.count(+1)
+	e.addLoad(+1)
+	e.open++
 	r.open++
+	r.grants++
+	r.forgetFailures()
 	return &Lease[C]{router: r, entry: e, trials: r.trials}
+}
+
+// forgetFailures lets a failed lease count as load for twice as long as an ordinary one is open.
+// Otherwise a child that fails at once would always have the least, and get nearly all the work.
+// Time is counted in leases: one lasts, on average, while as many are given as are open.
+func (r *Router[C]) forgetFailures() {
+	span := 2 * uint64(r.open+r.trusted.size+r.tried.size)
+	for len(r.failures) > 0 && r.grants-r.failures[0].grants > span {
+		r.failures[0].on.addLoad(-1)
+		r.failures[0] = failure[C]{}
+		r.failures = r.failures[1:]
+	}
 }
 
 func (r *Router[C]) reviewDrain(e *entry[C]) {

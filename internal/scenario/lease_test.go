@@ -303,3 +303,114 @@ func TestNoLeaseIsOnAChildThatWasToldToStop(t *testing.T) {
 		callers.Wait()
 	})
 }
+
+func TestOneDeferredReleaseCoversEveryRetry(t *testing.T) {
+	onRig(t, one(web("", 2, healthy)), func(t *testing.T, r *rig) {
+		func() {
+			lease, err := r.Acquire(t.Context(), "web")
+			require.NoError(t, err)
+			defer lease.Release()
+			for range 5 {
+				lease, err = lease.Retry(t.Context(), errBoom)
+				require.NoError(t, err)
+				assert.Equal(t, 1, r.pool("web").Leases)
+			}
+		}()
+		assert.Zero(t, r.pool("web").Leases)
+	})
+}
+
+func TestZeroLeaseHasEnded(t *testing.T) {
+	var l swarm.Lease
+	l.Fail(errBoom)
+	l.Release()
+	l.Cancel()
+	assert.Nil(t, l.Child())
+	assert.True(t, isClosed(l.Done()))
+	assert.True(t, isClosed(l.Draining()))
+	_, err := l.Retry(t.Context(), errBoom)
+	assert.ErrorContains(t, err, "zero Lease")
+}
+
+func TestRetriesVisitEveryChildBeforeAnyTwice(t *testing.T) {
+	onRig(t, one(web("", 5, healthy)), func(t *testing.T, r *rig) {
+		for range 50 { // slot 4 is the last that fewest leases would choose
+			if l := r.acquire("web"); l.Child().Slot() != 4 {
+				defer l.Release()
+			}
+		}
+		lease, seen := r.acquire("web"), map[int]bool{}
+		for range 5 {
+			seen[lease.Child().Slot()] = true
+			lease.Cancel()
+			next, err := lease.Retry(endedContext(), nil)
+			require.NoError(t, err)
+			lease = next
+		}
+		assert.Len(t, seen, 5)
+	})
+}
+
+func TestRetryDoesNotReturnAChildWhoseDeathIsAboutToBeKnown(t *testing.T) {
+	script := swarmtest.NewScript()
+	onRig(t, one(web("", 1, script)), func(t *testing.T, r *rig) {
+		first, retried := r.acquire("web"), make(chan swarm.Lease, 1)
+		go func() {
+			next, err := first.Retry(t.Context(), errBoom)
+			assert.NoError(t, err)
+			retried <- next
+		}()
+		synctest.Wait()
+		script.Exit(0, errBoom)
+		r.Advance(time.Minute)
+		script.Ready(0)
+		r.Advance(0)
+		next := <-retried
+		assert.NotSame(t, first.Child(), next.Child())
+		assert.False(t, isClosed(next.Done()))
+	})
+}
+
+func TestHolderLearnsOfTheDrainAndOfTheExit(t *testing.T) {
+	onRig(t, one(web("", 1, slowStop)), func(t *testing.T, r *rig) {
+		l := r.acquire("web")
+		draining := l.Draining()
+		assert.False(t, isClosed(draining))
+		r.Scale("web", 0)
+		r.Advance(0)
+		assert.True(t, isClosed(draining))
+		assert.False(t, isClosed(l.Done()))
+		l.Release()
+		r.Advance(time.Second)
+		assert.False(t, isClosed(l.Child().Exited()))
+		r.Advance(time.Second)
+		assert.True(t, isClosed(l.Child().Exited()))
+	})
+}
+
+// Slot 0 fails a part of its work at once. All other work stays open while more arrives.
+func TestChildThatFailsFastGetsNoMoreThanItsShare(t *testing.T) {
+	const requests = 4000
+	for _, slots := range []int{2, 4, 8} {
+		for _, concurrent := range []int{0, 1, 3, 20, 200} {
+			for _, failsOneIn := range []int{1, 2, 5} {
+				onRig(t, one(web("", slots, healthy)), func(t *testing.T, r *rig) {
+					got, open := 0, make([]swarm.Lease, concurrent+1)
+					for i := range requests {
+						open[i%len(open)].Release()
+						l := r.acquire("web")
+						if open[i%len(open)] = l; l.Child().Slot() != 0 {
+							continue
+						}
+						if got++; got%failsOneIn == 0 {
+							l.Fail(errBoom)
+							l.Release()
+						}
+					}
+					assert.LessOrEqual(t, got, requests/slots, "%d slots, %d at once, 1 in %d fails", slots, concurrent, failsOneIn)
+					assert.Greater(t, got, requests/slots/5, "it still gets the work that would show it has recovered")
+				})
+			}
+		}
+	}
+}

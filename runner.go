@@ -26,6 +26,8 @@ import (
 // A fingerprint is never shown, so it may be made from secrets. A type that embeds
 // a Runner with a Clone method must define its own Clone. Otherwise it is not
 // copied, and its fingerprint is not used.
+//
+// A Runner that keeps something open between its children can be a [ShutdownRunner].
 type Runner interface {
 	Run(ctx context.Context, c *Child) error
 }
@@ -81,6 +83,7 @@ func (build nest) Run(ctx context.Context, c *Child) error {
 	if err != nil {
 		return err
 	}
+	s.ending.outer.Store(&c.swarm.ending)
 	stop, kill := ctx.Done(), c.Killed()
 	for s.Tick() {
 		if ready, stopping, failure := s.condition(); stopping {

@@ -100,6 +100,7 @@ type Swarm struct {
 	numbers atomic.Uint64 // of Ops and releases
 
 	handover *handover // nil unless the host has one
+	ending   ending
 
 	done   context.Context // ends with the last tick
 	finish context.CancelFunc
@@ -246,8 +247,14 @@ func (s *Swarm) tick() (running bool) {
 
 	// Tell, then act: whoever sees an Op end can read the events that led there.
 	s.journal.publish(c)
+	if c.Stopping() {
+		s.ending.begin(s.programs)
+	}
 	for i := range out.Actions {
 		s.carryOut(&out.Actions[i])
+	}
+	if c.Stopping() {
+		s.tellRunners()
 	}
 	for _, q := range out.Questions {
 		s.ask(q)

@@ -387,6 +387,7 @@ func TestClientThatLeavesFreesItsTail(t *testing.T) {
 		body := serveWith(t, &http.Server{Handler: swarmhttp.Handler(s), Protocols: protocols}).open("")
 		assert.Equal(t, 1, tails(s))
 		body.Close()
+		time.Sleep(time.Second) // the client may read on for a moment, in the hope of keeping its connection
 		assert.Equal(t, 0, tails(s))
 	})
 }

@@ -78,7 +78,6 @@ func ExampleServer() {
 	body, err := io.ReadAll(response.Body)
 	fmt.Printf("%q %v\n", body, err)
 	fmt.Println("stopped:", <-done)
-	l.Close() // the server leaves that to the host
 	// Output:
 	// "goodbye\n" <nil>
 	// stopped: <nil>

@@ -26,7 +26,8 @@ import (
 //	/events  the journal as server-sent events, from Last-Event-ID, ?after= or ?last=
 //
 // The server's WriteTimeout does not end a stream of events. It ends when the swarm
-// has shut down, or a second after [http.Server.Shutdown] is called.
+// has shut down, or a second after [http.Server.Shutdown] is called or a [Server] is
+// asked to stop.
 func Handler(s *swarm.Swarm) http.Handler {
 	return &handler{swarm: s}
 }

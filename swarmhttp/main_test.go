@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,17 +48,37 @@ func ask(h http.Handler, method, target string, header ...string) *httptest.Resp
 
 // pipes is a listener without sockets, so that a real server runs on synctest's clock.
 type pipes struct {
-	conns  chan net.Conn
-	closed chan struct{}
+	conns     chan net.Conn
+	interrupt chan struct{}
+	closed    <-chan struct{}
+	close     func()
+}
+
+func newPipes() pipes {
+	open, closeAll := context.WithCancel(context.Background())
+	return pipes{make(chan net.Conn), make(chan struct{}), open.Done(), closeAll}
 }
 
 func (p pipes) Addr() net.Addr { return &net.UnixAddr{} }
-func (p pipes) Close() error   { close(p.closed); return nil }
+func (p pipes) Close() error   { p.close(); return nil }
+
+// SetDeadline takes any deadline for one that has passed, and ends an Accept that is waiting.
+func (p pipes) SetDeadline(deadline time.Time) error {
+	if !deadline.IsZero() {
+		select {
+		case p.interrupt <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
 
 func (p pipes) Accept() (net.Conn, error) {
 	select {
 	case conn := <-p.conns:
 		return conn, nil
+	case <-p.interrupt:
+		return nil, os.ErrDeadlineExceeded
 	case <-p.closed:
 		return nil, net.ErrClosed
 	}
@@ -80,7 +102,7 @@ func serve(t *testing.T, s *swarm.Swarm) site {
 }
 
 func serveWith(t *testing.T, server *http.Server) site {
-	listener := pipes{make(chan net.Conn), make(chan struct{})}
+	listener := newPipes()
 	go func() { assert.ErrorIs(t, server.Serve(listener), http.ErrServerClosed) }()
 	t.Cleanup(func() { server.Close() })
 	transport := &http.Transport{

@@ -12,16 +12,24 @@ import (
 	"github.com/swarm/swarm"
 )
 
+const (
+	readHeaderTimeout = 10 * time.Second
+	// idleTimeout is longer than load balancers commonly keep an idle connection. If the
+	// server closed first, a request that was on its way would be lost.
+	idleTimeout = 16 * time.Minute
+)
+
 // Server is a [swarm.Runner] that runs an HTTP server inside the host. Set Handler,
 // and one of Listener and Addr. A child is ready once it listens.
 //
 // When a child is asked to stop, it accepts no more connections, and answers the
-// requests on those that it has. Whatever is still open at the pool's StopTimeout
-// is closed.
+// requests on those that it has. It tells clients that keep their connections to
+// close them, and waits for handlers, also for those that have hijacked a connection.
+// Whatever is still open at the pool's StopTimeout is closed.
 type Server struct {
-	// Listener is the listener to accept from. The server never closes it, so
-	// connections wait in it while no child runs. It must have a SetDeadline
-	// method, as the listeners from net.Listen do.
+	// Listener is the listener to accept from. Connections wait in it while no
+	// child runs, until the swarm shuts down and closes it. It must have a
+	// SetDeadline method, as the listeners from net.Listen do.
 	Listener net.Listener
 	// Addr is a TCP address for each child to listen on, in place of Listener. Two children
 	// cannot share a port, so the pool needs StopFirst for a rollout.
@@ -29,10 +37,13 @@ type Server struct {
 	// Handler answers the requests.
 	Handler http.Handler
 	// Configure, if set, can change the server that is made for each child, which
-	// starts with a ReadHeaderTimeout of 10 s. If it sets a TLSConfig, the server
-	// uses TLS.
+	// starts with a ReadHeaderTimeout of 10 s and an IdleTimeout of 16 minutes. If
+	// it sets a TLSConfig, the server uses TLS. To tell long-lived handlers of a
+	// stop, call RegisterOnShutdown.
 	Configure func(*http.Server)
 }
+
+var _ swarm.ShutdownRunner = Server{}
 
 // Validate returns an error if the fields are invalid. The swarm calls it.
 func (s Server) Validate() error {
@@ -53,12 +64,13 @@ func (s Server) Run(ctx context.Context, c *swarm.Child) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: s.Handler, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Handler: s.Handler, ReadHeaderTimeout: readHeaderTimeout, IdleTimeout: idleTimeout}
 	if s.Configure != nil {
 		s.Configure(server)
 	}
 	defer server.Close()
-	fresh := followFresh(server)
+	conns := followConns(server)
+	defer conns.cut()
 	var failure error
 	served := make(chan struct{})
 	go func() {
@@ -74,13 +86,23 @@ func (s Server) Run(ctx context.Context, c *swarm.Child) error {
 
 	select {
 	case <-served:
-		err = failure
-		c.Died(err)
+		if ctx.Err() == nil { // or OnShutdown has closed the listener
+			err = failure
+			c.Died(err)
+		}
 	case <-ctx.Done():
 	}
 	l.Close()
 	<-served
-	return cmp.Or(err, drain(server, fresh, c))
+	return cmp.Or(err, drain(server, conns, c))
+}
+
+// OnShutdown closes Listener, so that clients are refused while other pools are still
+// stopping. The swarm calls it.
+func (s Server) OnShutdown() {
+	if s.Listener != nil {
+		s.Listener.Close()
+	}
 }
 
 func (s Server) listen(ctx context.Context) (net.Listener, error) {
@@ -88,26 +110,4 @@ func (s Server) listen(ctx context.Context) (net.Listener, error) {
 		return borrow(s.Listener.(deadliner)), nil
 	}
 	return new(net.ListenConfig).Listen(ctx, "tcp", s.Addr)
-}
-
-// firstRequestWait is how long a stop waits for a connection that has asked for nothing yet.
-// Browsers open such connections in advance.
-const firstRequestWait = 2 * time.Second
-
-// drain waits for first requests before it calls Shutdown, which would drop them.
-func drain(server *http.Server, fresh *freshConns, c *swarm.Child) error {
-	untilKill, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go func() {
-		select {
-		case <-c.Killed():
-			cancel()
-		case <-untilKill.Done():
-		}
-	}()
-	patience, giveUp := context.WithCancel(untilKill)
-	defer giveUp()
-	defer c.Clock().AfterFunc(min(firstRequestWait, c.StopTimeout()/2), giveUp)()
-	fresh.end(patience)
-	return server.Shutdown(untilKill)
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -102,33 +103,75 @@ func TestServerWhosePortIsTakenIsNeverReady(t *testing.T) {
 	assert.Equal(t, "listen", failure.Op)
 }
 
+// post goes through net/http's client, which does not repeat a POST that the server may have read.
+func post(client *http.Client, url string) error {
+	response, err := client.Post(url, "text/plain", strings.NewReader("order"))
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	return err
+}
+
 func TestServerRestartsLoseNoRequest(t *testing.T) {
-	l := loopback(t)
-	s, _ := host(t, nil, swarm.Pool{Slots: 2, Settle: time.Millisecond, Runner: swarmhttp.Server{Listener: l, Handler: hello}})
-	ctx, stop := context.WithCancel(t.Context())
-	answered := make(chan struct{})
-	var clients sync.WaitGroup
-	var failed atomic.Int64
-	for range 4 {
-		clients.Go(func() {
-			for ctx.Err() == nil {
-				if _, err := fetch(oneShot, "http://"+l.Addr().String()); !assert.NoError(t, err) {
-					failed.Add(1)
-				}
-				select {
-				case answered <- struct{}{}:
-				default:
-				}
+	sample := httptest.NewTLSServer(hello) // for its certificate, and a client that trusts it
+	sample.Close()
+	for _, c := range []struct {
+		name, scheme string
+		speak        func(*http.Protocols, bool)
+		oneShot      bool
+	}{
+		{"new connections", "http", (*http.Protocols).SetHTTP1, true},
+		{"HTTP1", "http", (*http.Protocols).SetHTTP1, false},
+		{"HTTP1 over TLS", "https", (*http.Protocols).SetHTTP1, false},
+		{"HTTP2", "http", (*http.Protocols).SetUnencryptedHTTP2, false},
+		{"HTTP2 over TLS", "https", (*http.Protocols).SetHTTP2, false},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			var protocols http.Protocols
+			c.speak(&protocols, true)
+			var handled, answers atomic.Int64
+			l := loopback(t)
+			s, _ := host(t, nil, swarm.Pool{Slots: 2, Settle: time.Millisecond, Runner: swarmhttp.Server{
+				Listener: l,
+				Handler:  http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handled.Add(1); hello(w, r) }),
+				Configure: func(server *http.Server) {
+					server.Protocols = &protocols
+					if c.scheme == "https" {
+						server.TLSConfig = &tls.Config{Certificates: sample.TLS.Certificates}
+					}
+				},
+			}})
+			ctx, stop := context.WithCancel(t.Context())
+			answered := make(chan struct{})
+			var clients sync.WaitGroup
+			for range 8 {
+				transport := sample.Client().Transport.(*http.Transport).Clone()
+				transport.Protocols, transport.DisableKeepAlives = &protocols, c.oneShot
+				clients.Go(func() {
+					defer transport.CloseIdleConnections()
+					for ctx.Err() == nil {
+						assert.NoError(t, post(&http.Client{Transport: transport}, c.scheme+"://"+l.Addr().String()))
+						answers.Add(1)
+						select {
+						case answered <- struct{}{}:
+						default:
+						}
+					}
+				})
 			}
+			for range 10 {
+				for range 16 {
+					<-answered
+				}
+				assert.NoError(t, s.Restart("web").Wait(ctx))
+			}
+			stop()
+			clients.Wait()
+			assert.Equal(t, answers.Load(), handled.Load(), "each request ran once")
 		})
 	}
-	for range 20 {
-		<-answered
-		assert.NoError(t, s.Restart("web").Wait(ctx))
-	}
-	stop()
-	clients.Wait()
-	assert.Zero(t, failed.Load())
 }
 
 func TestServerAnswersAConnectionThatAsksAfterTheStop(t *testing.T) {

@@ -14,6 +14,9 @@ type servers struct {
 
 // shutdown returns a channel that is closed when the request's server shuts down.
 func (ss *servers) shutdown(r *http.Request) <-chan struct{} {
+	if c, ok := r.Context().Value(connKey{}).(*conn); ok {
+		return c.stop // a Server takes requests so late in a stop that a hook might miss Shutdown
+	}
 	server, ok := r.Context().Value(http.ServerContextKey).(*http.Server)
 	if !ok {
 		return nil

@@ -1,0 +1,176 @@
+package swarmhttp
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// connState is what a connection is doing, as far as a stop has to know.
+type connState uint8
+
+const (
+	fresh       connState = iota // it has sent no request yet
+	asking                       // a request has come, and has not reached the handler
+	fetching                     // a GET or HEAD is open, and its answer may keep the connection
+	submitting                   // the same for any other method
+	idle                         // it is kept for another request
+	closing                      // a request is open, and its answer will close the connection
+	multiplexed                  // it speaks HTTP/2
+	hijacked                     // it belongs to a handler that has not returned
+)
+
+// conn is one of a server's connections. Its times are those of the system and not of the
+// swarm's Clock, since clients do not follow a fake one.
+type conn struct {
+	socket net.Conn
+	stop   <-chan struct{}    // is closed when its server begins to stop
+	cancel context.CancelFunc // ends the contexts of its requests
+
+	state connState
+	since time.Time     // when it entered that state
+	pause time.Duration // the longest that it was idle between two requests, up to longestPause
+}
+
+// conns follows a server's connections, until they close or the handler that hijacked them
+// returns.
+type conns struct {
+	changed chan struct{} // gets a value when one changes its state or goes, during a stop
+	stop    chan struct{} // is closed when the stop begins
+
+	mu       sync.Mutex
+	open     map[net.Conn]*conn
+	stopping time.Time // when the stop began; zero until then
+}
+
+type connKey struct{}
+
+// followConns adds to the server's hooks and handler, and keeps those that it has.
+func followConns(server *http.Server) *conns {
+	cs := &conns{changed: make(chan struct{}, 1), stop: make(chan struct{}), open: map[net.Conn]*conn{}}
+	handler, connContext, connState := server.Handler, server.ConnContext, server.ConnState
+	server.ConnContext = func(ctx context.Context, socket net.Conn) context.Context {
+		if connContext != nil {
+			ctx = connContext(ctx, socket)
+		}
+		return cs.add(ctx, socket)
+	}
+	server.ConnState = func(socket net.Conn, state http.ConnState) {
+		cs.observe(socket, state)
+		if connState != nil {
+			connState(socket, state)
+		}
+	}
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := r.Context().Value(connKey{}).(*conn)
+		defer cs.endRequest(c)
+		if cs.beginRequest(c, r) == closing {
+			serveLast(handler, w, r)
+		} else {
+			handler.ServeHTTP(w, r)
+		}
+	})
+	return cs
+}
+
+// add returns the context of a new connection.
+func (cs *conns) add(ctx context.Context, socket net.Conn) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	c := &conn{socket: socket, stop: cs.stop, cancel: cancel, state: fresh, since: time.Now()}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.open[socket] = c
+	return context.WithValue(ctx, connKey{}, c)
+}
+
+func (cs *conns) observe(socket net.Conn, state http.ConnState) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	switch c := cs.open[socket]; {
+	case c == nil:
+	case state == http.StateClosed:
+		cs.remove(c)
+	case c.state == multiplexed:
+	case state == http.StateActive:
+		cs.enter(c, asking)
+	case state == http.StateIdle:
+		cs.enter(c, idle)
+	case state == http.StateHijacked:
+		cs.enter(c, hijacked)
+	}
+}
+
+// beginRequest returns the connection's new state.
+func (cs *conns) beginRequest(c *conn, r *http.Request) connState {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	switch {
+	case c.state == multiplexed:
+	case r.ProtoMajor > 1 && r.Method != "PRI": // which HTTP/1 passes on, for a handler to hijack
+		cs.enter(c, multiplexed)
+	case !cs.stopping.IsZero():
+		cs.enter(c, closing)
+	case r.Method == http.MethodGet || r.Method == http.MethodHead:
+		cs.enter(c, fetching)
+	default:
+		cs.enter(c, submitting)
+	}
+	return c.state
+}
+
+func (cs *conns) endRequest(c *conn) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if c.state == hijacked {
+		cs.remove(c)
+	}
+}
+
+// enter needs mu.
+func (cs *conns) enter(c *conn, state connState) {
+	now := time.Now()
+	if pause := now.Sub(c.since); c.state == idle && pause <= longestPause {
+		c.pause = max(c.pause, pause)
+	}
+	c.state, c.since = state, now
+	cs.ring()
+}
+
+// remove needs mu.
+func (cs *conns) remove(c *conn) {
+	c.cancel()
+	delete(cs.open, c.socket)
+	cs.ring()
+}
+
+// ring needs mu.
+func (cs *conns) ring() {
+	if !cs.stopping.IsZero() {
+		select {
+		case cs.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// cut closes all connections, and ends the contexts of their requests.
+func (cs *conns) cut() { cs.cutIf(func(*conn) bool { return true }) }
+
+func (cs *conns) cutIf(chosen func(*conn) bool) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	for _, c := range cs.open {
+		if !chosen(c) {
+			continue
+		}
+		socket := c.socket
+		if secure, ok := socket.(*tls.Conn); ok {
+			socket = secure.NetConn() // its own Close would wait for a client that does not read
+		}
+		socket.Close()
+		c.cancel()
+	}
+}

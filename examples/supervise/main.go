@@ -40,6 +40,7 @@ import (
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/examples/internal/upgrade"
 	"github.com/swarm/swarm/proc"
+	"github.com/swarm/swarm/swarmhttp"
 	"github.com/swarm/swarm/swarmproxy"
 )
 
@@ -109,14 +110,25 @@ func run(handover *proc.Handover, program string, args []string) error {
 		return err
 	}
 	pools := []swarm.Pool{app}
-	var toApp http.Handler // needs the swarm
+	var toApp, page http.Handler // these need the swarm
 	if *proxy != "" {
 		// As a pool, the proxy drains before an upgrade.
-		front, err := server(handover, "proxy", *proxy, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { toApp.ServeHTTP(w, r) }))
+		front, err := server(handover, "proxy", *proxy, &toApp)
 		if err != nil {
 			return fmt.Errorf("-proxy: %w", err)
 		}
 		pools = append(pools, front)
+	}
+	if *status != "" {
+		last, err := server(handover, "status page", *status, &page)
+		if err != nil {
+			return fmt.Errorf("-http: %w", err)
+		}
+		last.StopTimeout = 3 * time.Second
+		for i := range pools {
+			pools[i].Needs = []string{last.Name} // so that the page shows a shutdown to its end
+		}
+		pools = append(pools, last)
 	}
 	s, err := swarm.New(swarm.Options{Handover: handover}, pools...)
 	if err != nil {
@@ -125,19 +137,13 @@ func run(handover *proc.Handover, program string, args []string) error {
 	if toApp, err = swarmproxy.New(s, app.Name, swarmproxy.Options{}); err != nil {
 		return err
 	}
-	showPage := func(bool) {}
-	if *status != "" {
-		if showPage, err = statusPage(handover, s); err != nil {
-			return fmt.Errorf("-http: %w", err)
-		}
-	}
+	page = swarmhttp.Handler(s)
 	if handover.Trial() {
 		return nil
 	}
 	go func() {
 		for range upgrades {
-			upgrade.Try(handover, func() error { showPage(false); return nil })
-			showPage(true)
+			upgrade.Try(handover, nil)
 		}
 	}()
 	go announce(s)

@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"os"
@@ -101,6 +102,29 @@ func TestASecondSignalKills(t *testing.T) {
 	p.Signal(syscall.SIGINT)
 	p.Await(`killed .*Kill was called`)
 	p.Await(`supervise: killed the command on a second signal`)
+	assert.Equal(t, 1, p.Wait())
+}
+
+func TestWhileACopyStopsTheProxyRefusesAndThePageStays(t *testing.T) {
+	t.Parallel()
+	p := program.Start(t, "-proxy", "127.0.0.1:0", "-http", "127.0.0.1:0", "--", "sh", "-c",
+		`trap 'echo busy' TERM; echo up; while :; do sleep 0.1; done`)
+	front := p.Await(`proxy url=http://(\S+)\n`)[1]
+	w := findWeb(p)
+	p.Await(`up\n`)
+	p.Signal(syscall.SIGTERM)
+	p.Await(`busy\n`)
+
+	assert.Equal(t, swarm.Stopping, w.pool(t).Slots[0].State)
+	require.Eventually(t, func() bool {
+		conn, err := net.Dial("tcp", front)
+		if err == nil {
+			conn.Close()
+		}
+		return errors.Is(err, syscall.ECONNREFUSED)
+	}, program.Patience, 10*time.Millisecond)
+	assert.Equal(t, swarm.Stopping, w.pool(t).Slots[0].State)
+	p.Signal(syscall.SIGINT)
 	assert.Equal(t, 1, p.Wait())
 }
 

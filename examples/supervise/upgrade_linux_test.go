@@ -2,8 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net/http"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -25,18 +29,32 @@ func TestAnUpgradeKeepsTheCopiesAndLosesNoRequest(t *testing.T) {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	defer stop()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: program.Patience}
-	for _, target := range []string{url, url, string(w) + "/status"} {
-		clients.Go(func() {
-			for ctx.Err() == nil {
-				response, err := client.Get(target)
-				if !assert.NoError(t, err) || !assert.NoError(t, response.Body.Close()) || !assert.Equal(t, http.StatusOK, response.StatusCode) {
-					return
-				}
+	var answered atomic.Int64
+	load := func(method, target string, transport *http.Transport) {
+		defer transport.CloseIdleConnections()
+		client := http.Client{Transport: transport, Timeout: program.Patience}
+		for ctx.Err() == nil {
+			request, _ := http.NewRequest(method, target, strings.NewReader("order")) // both are valid
+			response, err := client.Do(request)
+			if !assert.NoError(t, err) {
+				return
 			}
-		})
+			_, err = io.Copy(io.Discard, response.Body)
+			if !assert.NoError(t, errors.Join(err, response.Body.Close())) || !assert.Equal(t, http.StatusOK, response.StatusCode) {
+				return
+			}
+			answered.Add(1)
+		}
 	}
-	for range 5 {
+	var http2 http.Protocols
+	http2.SetUnencryptedHTTP2(true)
+	clients.Go(func() { load(http.MethodGet, string(w)+"/status", &http.Transport{DisableKeepAlives: true}) })
+	clients.Go(func() { load(http.MethodGet, url, &http.Transport{DisableKeepAlives: true}) })
+	clients.Go(func() { load(http.MethodGet, string(w)+"/status", &http.Transport{Protocols: &http2}) })
+	for range 8 { // these keep their connections, and do not repeat a POST that gets no answer
+		clients.Go(func() { load(http.MethodPost, url, &http.Transport{}) })
+	}
+	for range 10 {
 		p.Signal(syscall.SIGUSR2)
 		p.Await(`handed over`)
 		require.Equal(t, pids, w.pids(t))
@@ -51,6 +69,7 @@ func TestAnUpgradeKeepsTheCopiesAndLosesNoRequest(t *testing.T) {
 
 	stop()
 	clients.Wait()
+	t.Log("requests answered:", answered.Load())
 	p.Signal(syscall.SIGTERM)
 	assert.Zero(t, p.Wait())
 }

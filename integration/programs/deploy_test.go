@@ -3,16 +3,14 @@
 package programs
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,7 +21,6 @@ import (
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/integration/internal/need"
 	"github.com/swarm/swarm/proc"
-	"github.com/swarm/swarm/swarmproxy"
 )
 
 // These three servers die at SIGTERM, whatever they are doing. Each notes the path of a
@@ -81,63 +78,49 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *args): pass
 http.server.ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()`
 
-func plainServer(t *testing.T, language string) (cmd proc.Command, ledger string) {
-	switch language {
+// plainApplication is the same for gunicorn, but ignores OUTAGE. Like Django, it reads as much of a
+// body as Content-Length says.
+const plainApplication = `
+import os, time
+ledger = os.open(os.environ["LEDGER"], os.O_WRONLY | os.O_APPEND)
+def app(environ, start_response):
+    path, body = environ["PATH_INFO"].encode(), environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+    os.write(ledger, path + b"\n")
+    start_response("200 OK", [])
+    yield path
+    time.sleep(0.05 if path.startswith(b"/stream") else 0)
+    yield body + b"."`
+
+func plainServer(t *testing.T, kind string) (cmd proc.Command, ledger string) {
+	switch kind {
 	case "Go":
-		self, err := os.Executable()
-		require.NoError(t, err)
-		cmd = proc.Command{Path: self, Env: []string{plainGoVar + "=1"}}
+		cmd = proc.Command{Path: must(os.Executable()), Env: []string{plainGoVar + "=1"}}
 	case "Node":
 		cmd = proc.Command{Path: need.Program(t, "node"), Args: []string{"-e", plainNodeServer}}
 	case "Python":
 		cmd = proc.Command{Path: need.Program(t, "python3"), Args: []string{"-c", plainPythonServer}}
+	case "gunicorn":
+		cmd = gunicornOnAPort(t, plainApplication)
+		cmd.StopSignal = syscall.SIGINT // its stop that does not wait for requests
+	case "gunicorn with threads":
+		cmd = gunicornOnAPort(t, plainApplication, "--threads", "4")
+		cmd.StopSignal = syscall.SIGINT
 	}
-	dir := t.TempDir()
-	write(t, dir, "ledger", "")
-	ledger = filepath.Join(dir, "ledger")
+	ledger = newLedger(t)
 	cmd.Env, cmd.Address, cmd.Ready = append(cmd.Env, "LEDGER="+ledger), proc.FreePort, proc.HTTP("/up")
 	return cmd, ledger
 }
 
-// tally is what became of the requests of a load.
-type tally struct {
-	served []string // paths
-	lost   []error
-}
-
 // throughProxy sends fresh, keep-alive, POST and streaming requests to pool "web" while f runs.
-func throughProxy(t *testing.T, s *swarm.Swarm, f func()) (all tally) {
-	proxy, err := swarmproxy.New(s, "web", swarmproxy.Options{})
-	require.NoError(t, err)
-	front := httptest.NewServer(proxy)
-	defer front.Close()
-	var (
-		clients sync.WaitGroup
-		mu      sync.Mutex
-		serial  atomic.Int64
-	)
-	ctx, stop := context.WithCancel(t.Context())
+func throughProxy(t *testing.T, s *swarm.Swarm, f func()) *tally {
+	front := proxyFor(t, s)
+	clients := map[string]func(string) error{}
 	for _, kind := range []string{"fresh", "keepalive", "post", "stream"} {
-		clients.Go(func() {
-			transport := &http.Transport{DisableKeepAlives: kind == "fresh"}
-			defer transport.CloseIdleConnections()
-			for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-				path := fmt.Sprintf("/%s/%d", kind, serial.Add(1))
-				err := sendOnce(transport, front.URL, path)
-				mu.Lock()
-				if err != nil {
-					all.lost = append(all.lost, fmt.Errorf("%s: %w", path, err))
-				} else {
-					all.served = append(all.served, path)
-				}
-				mu.Unlock()
-			}
-		})
+		transport := &http.Transport{DisableKeepAlives: kind == "fresh"}
+		defer transport.CloseIdleConnections()
+		clients[kind] = func(path string) error { return sendOnce(transport, front.URL, path) }
 	}
-	defer clients.Wait()
-	defer stop()
-	f()
-	return all
+	return sendWhile(t, clients, f)
 }
 
 // sendOnce gives each request a body that cannot be read twice, so package http never retries it.
@@ -163,33 +146,27 @@ func sendOnce(transport *http.Transport, base, path string) error {
 	return err
 }
 
-func TestServersWithNoGracefulShutdownLoseNothing(t *testing.T) {
+func deployTwentyTimes(t *testing.T, s *swarm.Swarm) {
+	for range 20 {
+		require.NoError(t, s.Restart("web").Wait(patient(t)))
+	}
+}
+
+func TestTwentyDeploysLoseNothing(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
-		language  string
+		kind      string
 		slots     int
 		stopFirst bool
-	}{{"Go", 2, false}, {"Node", 2, false}, {"Python", 2, false}, {"Go", 1, true}, {"Node", 1, true}} {
-		t.Run(fmt.Sprintf("%s, StopFirst %t", c.language, c.stopFirst), func(t *testing.T) {
-			cmd, ledger := plainServer(t, c.language)
+	}{
+		{"gunicorn with threads", 1, false}, {"gunicorn", 1, false},
+		{"Go", 2, false}, {"Node", 2, false}, {"Python", 2, false}, {"Go", 1, true}, {"Node", 1, true},
+	} {
+		t.Run(fmt.Sprintf("%s, StopFirst %t", c.kind, c.stopFirst), func(t *testing.T) {
+			t.Parallel()
+			cmd, ledger := plainServer(t, c.kind)
 			s := run(t, swarm.Pool{Name: "web", Slots: c.slots, Surge: c.slots, StopFirst: c.stopFirst, Runner: cmd, Settle: 50 * time.Millisecond})
-			result := throughProxy(t, s, func() {
-				for range 20 {
-					require.NoError(t, s.Restart("web").Wait(patient(t)))
-				}
-			})
-			t.Logf("%d requests, %d lost", len(result.served)+len(result.lost), len(result.lost))
-			require.Empty(t, result.lost)
-			require.NotEmpty(t, result.served)
-
-			text, err := os.ReadFile(ledger)
-			require.NoError(t, err)
-			runs := map[string]int{}
-			for path := range strings.FieldsSeq(string(text)) {
-				runs[path]++
-			}
-			for _, path := range result.served {
-				require.Equal(t, 1, runs[path], "runs of %s", path)
-			}
+			throughProxy(t, s, func() { deployTwentyTimes(t, s) }).requireEachRanOnce(t, ledger)
 		})
 	}
 }
@@ -222,10 +199,7 @@ func TestABurstReachesAServerWithAShortQueue(t *testing.T) {
 		}
 	})
 	cmd, _ := plainServer(t, "Python")
-	proxy, err := swarmproxy.New(start(t, swarm.Pool{Name: "web", Runner: cmd, IdleTimeout: time.Hour}), "web", swarmproxy.Options{})
-	require.NoError(t, err)
-	front := httptest.NewServer(proxy)
-	defer front.Close()
+	front := proxyFor(t, start(t, swarm.Pool{Name: "web", Runner: cmd, IdleTimeout: time.Hour}))
 	var clients sync.WaitGroup
 	for i := range 200 {
 		clients.Go(func() {

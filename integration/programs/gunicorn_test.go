@@ -33,18 +33,28 @@ def app(environ, start_response):
 	importError = "import no_such_module\n"
 )
 
-// gunicorn returns a pool that serves a release of its own on l.
-func gunicorn(t *testing.T, l net.Listener, source string, flags ...string) swarm.Pool {
+// gunicornCommand returns a command that serves a release of its own.
+func gunicornCommand(t *testing.T, source string, flags ...string) proc.Command {
 	program, dir, out := need.Program(t, "gunicorn"), folder(t), newOutput(t)
 	write(t, dir, "app.py", source)
-	return swarm.Pool{
-		Name: "web", Slots: 2, Backoff: swarm.BackoffOptions{Base: 10 * time.Millisecond},
-		Runner: proc.Command{
-			Path: program, Args: append(flags, "--log-level", "warning", "app:app"), Dir: dir,
-			Stdout: out.LineWriter, Stderr: out.LineWriter,
-			Listeners: []net.Listener{l}, Ready: proc.Notify(),
-		},
+	return proc.Command{
+		Path: program, Args: append(flags, "--log-level", "warning", "app:app"), Dir: dir,
+		Stdout: out.LineWriter, Stderr: out.LineWriter,
 	}
+}
+
+// gunicorn returns a pool that serves source on l.
+func gunicorn(t *testing.T, l net.Listener, source string, flags ...string) swarm.Pool {
+	cmd := gunicornCommand(t, source, flags...)
+	cmd.Listeners, cmd.Ready = []net.Listener{l}, proc.Notify()
+	return swarm.Pool{Name: "web", Slots: 2, Backoff: swarm.BackoffOptions{Base: 10 * time.Millisecond}, Runner: cmd}
+}
+
+// gunicornOnAPort returns a command that serves source to a proxy.
+func gunicornOnAPort(t *testing.T, source string, flags ...string) proc.Command {
+	cmd := gunicornCommand(t, source, append(flags, "--bind", "127.0.0.1:$PORT")...)
+	cmd.Address, cmd.Ready = proc.FreePort, proc.HTTP("/up")
+	return cmd
 }
 
 func TestGunicornFailsNoRequestInTwentyRollouts(t *testing.T) {

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package programs tests package proc against real servers.
+// Package programs tests packages proc and swarmproxy against real servers.
 package programs
 
 import (
@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/proc"
+	"github.com/swarm/swarm/swarmproxy"
 )
 
 // patience bounds the wait for something that must happen.
@@ -40,6 +42,9 @@ func TestMain(m *testing.M) {
 	}
 	if os.Getenv(plainGoVar) != "" {
 		plainGoServer()
+	}
+	if os.Getenv(grpcVar) != "" {
+		grpcServer(os.Getenv(grpcVar))
 	}
 	goleak.VerifyTestMain(m)
 }
@@ -87,6 +92,19 @@ func start(t *testing.T, pool swarm.Pool) *swarm.Swarm {
 	go func() { result <- s.Run(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-result) })
 	return s
+}
+
+// proxyFor returns a server for the proxy of pool "web". It speaks HTTP/1 and unencrypted HTTP/2.
+func proxyFor(t *testing.T, s *swarm.Swarm) *httptest.Server {
+	proxy, err := swarmproxy.New(s, "web", swarmproxy.Options{Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	require.NoError(t, err)
+	front := httptest.NewUnstartedServer(proxy)
+	front.Config.Protocols = new(http.Protocols)
+	front.Config.Protocols.SetHTTP1(true)
+	front.Config.Protocols.SetUnencryptedHTTP2(true)
+	front.Start()
+	t.Cleanup(front.Close)
+	return front
 }
 
 func pids(s *swarm.Swarm) (all []int) {

@@ -5,6 +5,8 @@ package programs
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"syscall"
@@ -35,7 +37,7 @@ http {
 	scgi_temp_path tmp;
 	server {
 		listen %s;
-		return 200 %s;
+		return %s;
 	}
 }
 `
@@ -67,7 +69,7 @@ func startNginx(t *testing.T) *nginx {
 }
 
 func (n *nginx) configure(answer string) {
-	write(n.t, n.dir, "nginx.conf", fmt.Sprintf(nginxConfig, n.address, answer))
+	write(n.t, n.dir, "nginx.conf", fmt.Sprintf(nginxConfig, n.address, "200 "+answer))
 }
 
 // workers returns the pids of the next two workers that a master starts.
@@ -109,4 +111,32 @@ func TestNoNginxWorkerSurvivesItsMaster(t *testing.T) {
 		assert.False(t, alive(pid), "worker %s is alive, and its slot has moved on", pid)
 	}
 	assert.Equal(t, "first", answer(t, n.address), "the next master serves")
+}
+
+// nginx makes a redirect absolute, with the name in Host and the port that it listens on, if any.
+func TestNginxRedirectsToThePublicAddress(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		address proc.AddressKind
+		listen  string
+	}{"TCP": {proc.FreePort, "127.0.0.1:@"}, "Unix socket": {proc.UnixSocket, "unix:@"}} {
+		t.Run(name, func(t *testing.T) {
+			program, dir, out := need.Program(t, "nginx"), folder(t), newOutput(t)
+			write(t, dir, "template", fmt.Sprintf(nginxConfig, c.listen, "301 /admin/"))
+			front := proxyFor(t, run(t, swarm.Pool{Name: "web", Runner: proc.Command{
+				Path: "sh", Args: []string{"-c", `sed "s|@|$PORT|" template >nginx.conf && exec "$0" -p . -c nginx.conf -e stderr`, program},
+				Dir: dir, Address: c.address, Stderr: out.LineWriter,
+			}}))
+			for _, public := range []string{front.Listener.Addr().String(), "shop.example", "shop.example:8000", "[::1]:8000"} {
+				request := must(http.NewRequest(http.MethodGet, front.URL+"/admin", nil))
+				request.Host = public
+				response, err := client.Transport.RoundTrip(request)
+				require.NoError(t, err)
+				response.Body.Close()
+				to, err := must(url.Parse("http://" + public + "/admin")).Parse(response.Header.Get("Location"))
+				require.NoError(t, err)
+				assert.Equal(t, "http://"+public+"/admin/", to.String())
+			}
+		})
+	}
 }

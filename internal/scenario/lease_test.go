@@ -363,8 +363,6 @@ func TestRetryDoesNotReturnAChildWhoseDeathIsAboutToBeKnown(t *testing.T) {
 		synctest.Wait()
 		script.Exit(0, errBoom)
 		r.Advance(time.Minute)
-		script.Ready(0)
-		r.Advance(0)
 		next := <-retried
 		assert.NotSame(t, first.Child(), next.Child())
 		assert.False(t, isClosed(next.Done()))

@@ -1,166 +1,184 @@
 package swarmproxy
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/http/httptrace"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmproxy/internal/upstream"
 )
 
-// exchange is one request on its way to a child and back. It holds its lease until the
-// answer has ended, however long a stream or a WebSocket lasts.
+// exchange is one request on its way to a child and back. Its stages are in request.go, upload.go,
+// reach.go, and answer.go or tunnel.go.
 type exchange struct {
-	proxy *proxy
-	in    *http.Request
+	*proxy
+	w  http.ResponseWriter
+	in *http.Request
 
-	lease    swarm.Lease
-	trace    httptrace.ClientTrace
-	sent     atomic.Bool  // it has had a connection, so a child may have the request
-	written  atomic.Int32 // how often its header has gone out
-	body     requestBody
-	response *http.Response
-	complete bool // the answer was passed on to its end
+	out      upstream.Request
+	kind     kind
+	protocol Protocol // Auto while it depends on the child
+	origin   origin
+	upload   *upload // nil if there is no body
+
+	holdUntil time.Time // is set when it first has to wait
+	hostShort bool      // it has met a lack of descriptors
+
+	// These three are held from reach until the child's answer has ended.
+	lease swarm.Lease
+	child *child
+	link  upstream.Link
 }
 
-// requestBody stays open, since a transport closes a body even if it cannot connect.
-type requestBody struct {
-	from  io.Reader
-	ended atomic.Bool
+type kind uint8
+
+const (
+	ordinary kind = iota
+	grpc
+	upgrade
+)
+
+// statusError is a cause for which the proxy answers with another status than 502.
+type statusError struct {
+	status int
+	error
 }
 
-func (b *requestBody) Read(p []byte) (int, error) {
-	n, err := b.from.Read(p)
-	if errors.Is(err, io.EOF) {
-		b.ended.Store(true)
-	}
-	return n, err
-}
+func (e statusError) Unwrap() error { return e.error }
 
-func (*requestBody) Close() error { return nil }
+func unavailable(cause error) error { return statusError{http.StatusServiceUnavailable, cause} }
 
-// closeIfUnread makes an answer the last on its connection if the request's body has not
-// ended. In full duplex, an HTTP/1 server that is left with the rest of a body panics as it
-// turns to the next request, which is lost.
-func (x *exchange) closeIfUnread(answer http.Header) {
-	if x.in.ProtoMajor == 1 && x.in.ContentLength != 0 && !x.body.ended.Load() {
-		answer.Set("Connection", "close")
-	}
-}
-
-// unserved is the error of a request that reached no child.
-type unserved struct{ error }
-
-func (e unserved) Unwrap() error { return e.error }
-
-// RoundTrip does not wait, and sets no timer, if a child is ready and takes the request.
-func (x *exchange) RoundTrip(out *http.Request) (_ *http.Response, err error) {
-	x.trace.GotConn = func(httptrace.GotConnInfo) { x.sent.Store(true) }
-	x.trace.WroteHeaders = func() { x.written.Add(1) }
-	out = out.WithContext(httptrace.WithClientTrace(context.WithValue(out.Context(), exchangeKey{}, x), &x.trace))
-	if out.Body != nil {
-		x.body.from, out.Body = out.Body, &x.body
-	}
-	if x.lease, err = x.proxy.swarm.Acquire(ended, x.proxy.pool); err != nil {
-		return x.hold(out, nil)
-	}
-	if x.response, err = x.send(out); x.mayRetry(err) {
-		return x.hold(out, err)
-	}
-	return x.response, err
-}
-
-// ended is a context under which Acquire does not wait.
-var ended = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
-func (x *exchange) mayRetry(err error) bool {
-	return err != nil && !x.sent.Load() && x.in.Context().Err() == nil && couldNotConnect(err)
-}
-
-// hold keeps the request until a child takes it. refusal is the error of the one that
-// would not, if there was one.
-func (x *exchange) hold(out *http.Request, refusal error) (*http.Response, error) {
-	ctx, cancel := context.WithTimeout(x.in.Context(), x.proxy.options.HoldTimeout)
-	defer cancel()
-	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, 100*time.Millisecond) {
-		if err := x.await(ctx, refusal, pause); err != nil {
-			return nil, unserved{errors.Join(err, refusal)}
-		}
-		if x.response, refusal = x.send(out); !x.mayRetry(refusal) {
-			return x.response, refusal
-		}
-		if ctx.Err() != nil {
-			return nil, unserved{refusal}
-		}
-	}
-}
-
-// await gets the next lease. The request counts as held only until then.
-func (x *exchange) await(ctx context.Context, refusal error, pause time.Duration) (err error) {
-	p := x.proxy
-	defer p.held.Add(-1)
-	if p.held.Add(1) > int64(p.options.MaxHeld) {
-		return fmt.Errorf("%d requests are waiting for a child already", p.options.MaxHeld)
-	}
-	if refusal == nil {
-		x.lease, err = p.swarm.Acquire(ctx, p.pool)
+// serve returns an error only if no answer has begun.
+func (x *exchange) serve() error {
+	if err := x.compose(); err != nil {
 		return err
 	}
-	// The child may be dead with nobody the wiser yet, or the only one.
-	time.Sleep(pause)
-	x.lease, err = x.lease.Retry(ctx, refusal)
-	return err
+	answer, err := x.forward() //nolint:bodyclose // closing the link does
+	switch {
+	case err != nil:
+		return err
+	case answer.StatusCode == http.StatusSwitchingProtocols:
+		return x.tunnel(answer)
+	}
+	x.relay(answer)
+	return nil
 }
 
-// refuse tells the client nothing of the cause, which may name hosts, paths or output.
-func (x *exchange) refuse(w http.ResponseWriter, _ *http.Request, cause error) {
-	status := http.StatusBadGateway
-	if errors.As(cause, new(unserved)) {
-		status = http.StatusServiceUnavailable
-		w.Header().Set("Retry-After", "1")
+// mostTries bounds how often a request is sent to children that turn it down unseen.
+const mostTries = 8
+
+// forward sends the request until it has the header of an answer, or may not be sent again.
+func (x *exchange) forward() (*http.Response, error) {
+	for try := 1; ; try++ {
+		if err := x.reach(); err != nil {
+			return nil, err
+		}
+		answer, err := x.send()
+		if errors.Is(err, upstream.ErrDropped) && x.isSafe() && x.upload.repeatable() {
+			return x.repeat(err)
+		}
+		if !errors.Is(err, upstream.ErrNotTaken) {
+			return answer, err
+		}
+		if try == mostTries || !x.upload.repeatable() {
+			return nil, unavailable(err)
+		}
+		x.lease.Cancel()
+		time.Sleep(time.Duration(try-1) * time.Millisecond)
 	}
-	if x.in.Context().Err() == nil { // or the client has gone, and that is the cause
-		x.fail(cause)
-		x.proxy.log.Warn("swarmproxy: request failed", "status", status, "method", x.in.Method, "error", cause)
-	} else {
+}
+
+// repeat is for a request that may have met the close of an idle connection. It may also have
+// crashed the child, so it goes to no other.
+func (x *exchange) repeat(first error) (*http.Response, error) {
+	if err := x.reconnect(); errors.Is(err, upstream.ErrRefused) {
+		return nil, first
+	} else if err != nil {
+		return nil, err
+	}
+	return x.send()
+}
+
+func (x *exchange) send() (*http.Response, error) {
+	x.upload.attach(&x.out)
+	answer, err := x.link.Send(&x.out)
+	if err != nil {
+		x.closeLink(false)
+	}
+	return answer, err
+}
+
+func (x *exchange) isSafe() bool {
+	return x.out.Method == http.MethodGet || x.out.Method == http.MethodHead || x.out.Method == http.MethodOptions
+}
+
+func (x *exchange) closeLink(ended bool) {
+	if x.link != nil {
+		x.link.Close(ended)
+		x.link = nil
+	}
+}
+
+var errClientLeft = errors.New("the client left before an answer began")
+
+// refuse frees the child first, since the log and the client may both be slow.
+func (x *exchange) refuse(cause error) {
+	x.closeLink(false)
+	left := x.clientLeft()
+	switch broken := x.upload.broken(); {
+	case broken != nil:
+		cause = broken
+	case left:
 		// It is all that shows of a release that hangs. Impatient clients leave the old children too.
-		x.fail(errors.New("the client left before an answer began"))
+		x.lease.Fail(errClientLeft)
+		cause = fmt.Errorf("%w: %w", errClientLeft, cause)
+	default:
+		x.lease.Fail(cause)
 	}
-	x.closeIfUnread(w.Header())
-	http.Error(w, http.StatusText(status), status)
+	x.lease.Cancel()
+
+	status := x.statusFor(cause)
+	if !left && (status >= http.StatusInternalServerError || status == http.StatusRequestEntityTooLarge) {
+		x.log.failed(status, x.in.Method, cause)
+	}
+	x.upload.pause()
+	defer x.upload.resume()
+	if status == http.StatusServiceUnavailable {
+		x.w.Header().Set("Retry-After", "1")
+	}
+	x.closeAfterIfNeeded()
+	x.options.ErrorHandler(x.w, x.in, status, cause)
+}
+
+func (x *exchange) statusFor(cause error) int {
+	if e, ok := errors.AsType[statusError](cause); ok {
+		return e.status
+	}
+	switch {
+	case !errors.Is(cause, upstream.ErrUnread):
+		return http.StatusBadGateway
+	case x.isSafe():
+		return http.StatusServiceUnavailable
+	default: // the child may yet act on it, so the client is not invited to try again
+		return http.StatusGatewayTimeout
+	}
+}
+
+func (x *exchange) clientLeft() bool { return x.in.Context().Err() != nil }
+
+// closeAfterIfNeeded makes an answer the last on its connection if the host needs the descriptor,
+// or if the request's body has not ended. An HTTP/1 server would wait for the rest of that before
+// it answers, or, in full duplex, fail as it turns to the next request.
+func (x *exchange) closeAfterIfNeeded() {
+	if x.in.ProtoMajor == 1 && (x.hostShort || x.in.ContentLength != 0 && !x.upload.arrived()) {
+		x.w.Header().Set("Connection", "close")
+	}
 }
 
 func (x *exchange) finish() {
-	switch r := x.response; {
-	case r == nil:
-	case r.StatusCode >= http.StatusInternalServerError:
-		x.fail(fmt.Errorf("HTTP status %d", r.StatusCode))
-	case !x.complete && x.in.Context().Err() == nil:
-		x.fail(errors.New("the answer was broken off"))
-	case x.complete && r.ProtoMajor == 2:
-		if code := cmp.Or(r.Trailer.Get("Grpc-Status"), r.Header.Get("Grpc-Status")); slices.Contains(serversFault, code) {
-			x.fail(errors.New("gRPC status " + code))
-		}
-	}
-	x.lease.Release()
-}
-
-// serversFault has the gRPC codes Unknown, Internal, Unavailable and DataLoss.
-var serversFault = []string{"2", "13", "14", "15"}
-
-func (x *exchange) fail(cause error) {
-	if x.lease != (swarm.Lease{}) {
-		x.lease.Fail(cause)
-	}
+	x.closeLink(false)
+	x.lease.Cancel()
+	x.upload.close()
 }

@@ -15,18 +15,20 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
-	"strings"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmproxy/internal/spool"
 )
 
 // Options configures a proxy. The zero value has the defaults.
 type Options struct {
-	// HoldTimeout is how long a request may wait for a ready child before it gets
-	// status 503. It defaults to 60 s.
+	// HoldTimeout is how long a request may wait for a child to take it before it gets
+	// status 503. It defaults to 60 s. The child's answer may take any time.
 	HoldTimeout time.Duration
 	// MaxHeld is how many requests may wait at once, 10,000 by default. Any more
 	// get status 503 at once.
@@ -34,12 +36,30 @@ type Options struct {
 	// Protocol is the version of HTTP that the proxy speaks to children. It
 	// defaults to Auto.
 	Protocol Protocol
-	// Rewrite, if set, edits each request after the proxy has. The proxy drops the
-	// client's X-Forwarded headers, so a host behind a load balancer copies those
-	// that it trusts here.
+	// TrustedProxies has the addresses of the load balancers in front of the host. Their
+	// X-Forwarded-*, Forwarded and X-Real-IP headers are kept, and their address is added
+	// to X-Forwarded-For. Anyone else's are dropped.
+	TrustedProxies []netip.Prefix
+	// StreamBodies sends each request to a child at once, and its body as it comes. By
+	// default the proxy reads the body first, so that a slow client holds no child.
+	StreamBodies bool
+	// KeepUnderscores passes on headers whose names have an underscore, or any other
+	// punctuation than a hyphen. By default they are dropped, except in gRPC, because
+	// CGI, WSGI and Rack take X_User for X-User.
+	KeepUnderscores bool
+	// UpgradeDrainTimeout, if set, is how long an upgraded connection, such as a
+	// WebSocket, may hold up a child that is to stop. It is closed then. By default it
+	// has the pool's DrainTimeout, like any request.
+	UpgradeDrainTimeout time.Duration
+	// Rewrite, if set, edits each request after the proxy has, and before its body is read.
+	// A header that it sets reaches the child whatever the client has sent.
 	Rewrite func(*httputil.ProxyRequest)
-	// Logger gets the cause whenever the proxy fails a request. It defaults to
-	// slog.Default().
+	// ErrorHandler, if set, writes the answer to a request that the proxy itself fails. The
+	// default writes the status and its name. The cause may name hosts, paths or a child's
+	// output, so it is not for the client.
+	ErrorHandler func(w http.ResponseWriter, r *http.Request, status int, cause error)
+	// Logger gets the causes for which the proxy fails requests, each once a minute at
+	// most. It defaults to slog.Default().
 	Logger *slog.Logger
 }
 
@@ -47,8 +67,8 @@ type Options struct {
 type Protocol int
 
 const (
-	// Auto uses HTTP/2 for gRPC and for a client that speaks it unencrypted, and
-	// HTTP/1.1 otherwise.
+	// Auto uses HTTP/2 for gRPC, and for a client that speaks it unencrypted if the child
+	// does too. Otherwise it uses HTTP/1.1.
 	Auto Protocol = iota
 	// HTTP1 uses HTTP/1.1 for all requests.
 	HTTP1
@@ -56,107 +76,81 @@ const (
 	HTTP2
 )
 
+// The bounds on bodies.
+const (
+	storeMemory = 32 << 20 // for all proxies together
+	storeDisk   = 2 << 30  // the same
+
+	maxKnownBody   = 32 << 20  // a longer one is streamed
+	maxUnknownBody = 1 << 30   // a longer one is refused
+	maxStreamed    = 1 << 20   // of a streamed body, read ahead or kept to be sent again
+	maxBacklog     = 256 << 20 // of an answer, read ahead of its client
+)
+
+var sharedStore = spool.NewStore(storeMemory, storeDisk)
+
 type proxy struct {
-	swarm   *swarm.Swarm
-	pool    string
-	options Options
-	log     *slog.Logger
-	reverse httputil.ReverseProxy
-	clients clients
-	held    atomic.Int64
+	swarm    *swarm.Swarm
+	pool     string
+	options  Options
+	log      causeLog
+	store    *spool.Store
+	children sync.Map // of *child, by *swarm.Child
+	held     atomic.Int64
+	front    chan struct{} // has a place for each request at the front of the line
 }
 
 // New returns a handler that sends each request to a ready child of the pool. The
 // pool need not exist yet. If an option is invalid, the error names it.
 //
-// While no child is ready, requests wait. A request is sent to a second child only
-// if the first cannot have seen it.
+// While no child can take a request, it waits. It is sent to a second child only
+// if the first cannot have acted on it.
 //
 // The handler reports a status of 500 or above, a broken connection, and a gRPC
 // status that blames the server to [swarm.Lease.Fail], so that a rollout can refuse
 // a release whose requests fail.
 func New(s *swarm.Swarm, pool string, o Options) (http.Handler, error) {
-	switch {
-	case s == nil:
+	if s == nil {
 		return nil, errors.New("swarmproxy: the swarm is nil")
-	case o.HoldTimeout < 0:
-		return nil, fmt.Errorf("swarmproxy: Options.HoldTimeout is %v, and must not be negative", o.HoldTimeout)
-	case o.MaxHeld < 0:
-		return nil, fmt.Errorf("swarmproxy: Options.MaxHeld is %d, and must not be negative", o.MaxHeld)
-	case o.Protocol < Auto || o.Protocol > HTTP2:
-		return nil, fmt.Errorf("swarmproxy: Options.Protocol is %d, which is none of the protocols", o.Protocol)
+	}
+	if err := o.check(); err != nil {
+		return nil, fmt.Errorf("swarmproxy: Options.%w", err)
 	}
 	o.HoldTimeout, o.MaxHeld = cmp.Or(o.HoldTimeout, time.Minute), cmp.Or(o.MaxHeld, 10_000)
-	p := &proxy{swarm: s, pool: pool, options: o, log: cmp.Or(o.Logger, slog.Default()).With("pool", pool), clients: newClients()}
-	p.reverse = httputil.ReverseProxy{
-		Rewrite:    p.rewrite,
-		BufferPool: &buffers,
-		ErrorLog:   slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
+	o.TrustedProxies = slices.Clone(o.TrustedProxies)
+	if o.ErrorHandler == nil {
+		o.ErrorHandler = plainError
 	}
-	return p, nil
+	return &proxy{
+		swarm: s, pool: pool, options: o, store: sharedStore, front: make(chan struct{}, frontOfLine),
+		log: causeLog{logger: cmp.Or(o.Logger, slog.Default()).With("pool", pool)},
+	}, nil
+}
+
+func (o *Options) check() error {
+	switch invalid := slices.IndexFunc(o.TrustedProxies, func(p netip.Prefix) bool { return !p.IsValid() }); {
+	case o.HoldTimeout < 0:
+		return fmt.Errorf("HoldTimeout is %v, and must not be negative", o.HoldTimeout)
+	case o.MaxHeld < 0:
+		return fmt.Errorf("MaxHeld is %d, and must not be negative", o.MaxHeld)
+	case o.UpgradeDrainTimeout < 0:
+		return fmt.Errorf("UpgradeDrainTimeout is %v, and must not be negative", o.UpgradeDrainTimeout)
+	case o.Protocol < Auto || o.Protocol > HTTP2:
+		return fmt.Errorf("Protocol is %d, which is none of the protocols", o.Protocol)
+	case invalid >= 0:
+		return fmt.Errorf("TrustedProxies[%d] is not a valid prefix", invalid)
+	}
+	return nil
+}
+
+func plainError(w http.ResponseWriter, _ *http.Request, status int, _ error) {
+	http.Error(w, http.StatusText(status), status)
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := &exchange{proxy: p, in: r}
-	defer x.finish() // also if the child breaks off its answer, which panics
-	reverse := p.reverse
-	reverse.Transport, reverse.ErrorHandler = x, x.refuse
-	if r.ContentLength != 0 {
-		// A child may answer before it has read the whole request, as an echo does.
-		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
-	}
-	if prefix := strippedPrefix(r); prefix != "" || r.ContentLength != 0 {
-		reverse.ModifyResponse = func(answer *http.Response) error {
-			if answer.StatusCode != http.StatusSwitchingProtocols {
-				x.closeIfUnread(answer.Header)
-			}
-			if prefix != "" {
-				restorePrefix(answer.Header, prefix, r.Host)
-			}
-			return nil
-		}
-	}
-	reverse.ServeHTTP(w, r)
-	x.complete = true
-}
-
-func (p *proxy) rewrite(r *httputil.ProxyRequest) {
-	r.Out.URL.Scheme, r.Out.URL.RawQuery = "http", r.In.URL.RawQuery // the proxy does not read the query, so it stays whole
-	for name := range r.Out.Header {
-		if claimsAnOrigin(name) {
-			delete(r.Out.Header, name)
-		}
-	}
-	r.SetXForwarded()
-	if prefix := strippedPrefix(r.In); prefix != "" {
-		r.Out.Header.Set("X-Forwarded-Prefix", prefix)
-	}
-	if p.options.Rewrite != nil {
-		p.options.Rewrite(r)
+	x := &exchange{proxy: p, w: w, in: r}
+	defer x.finish() // also if the answer is broken off, which panics
+	if err := x.serve(); err != nil {
+		x.refuse(err)
 	}
 }
-
-// claimsAnOrigin also knows the names with underscores, which CGI and WSGI take for the same.
-func claimsAnOrigin(header string) bool {
-	if len(header) < 2 || header[0] != 'X' {
-		return false
-	}
-	header = strings.ToLower(strings.ReplaceAll(header, "_", "-"))
-	return strings.HasPrefix(header, "x-forwarded-") || header == "x-real-ip"
-}
-
-// buffers are for copying the bodies of answers.
-var buffers bufferPool
-
-type bufferPool struct{ pool sync.Pool }
-
-type buffer = [32 << 10]byte
-
-func (b *bufferPool) Get() []byte {
-	if kept, ok := b.pool.Get().(*buffer); ok {
-		return kept[:]
-	}
-	return new(buffer)[:]
-}
-
-func (b *bufferPool) Put(used []byte) { b.pool.Put((*buffer)(used)) }

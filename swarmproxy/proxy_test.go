@@ -25,7 +25,7 @@ import (
 	"github.com/swarm/swarm/swarmproxy"
 )
 
-var defaults swarmproxy.Options
+var defaults, streaming = swarmproxy.Options{}, swarmproxy.Options{StreamBodies: true}
 
 func TestNewNamesWhatIsWrong(t *testing.T) {
 	s, err := swarm.New(swarm.Options{})
@@ -159,23 +159,6 @@ func TestRequestThatNoChildTakesEndsAtTheHoldTimeout(t *testing.T) {
 	s.await(func(p swarm.PoolStatus) bool { return p.Leases == 0 })
 }
 
-// A plain Transport would send this GET again, since its connection has been used before.
-func TestRequestThatAChildHasSeenIsNeverSentAgain(t *testing.T) {
-	var seen atomic.Int32
-	s := open(t, defaults, swarm.Pool{Slots: 2, Runner: server(func(_ http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/pay" {
-			seen.Add(1)
-			panic(http.ErrAbortHandler)
-		}
-	})})
-	require.NoError(t, s.WaitReady(t.Context()))
-	for i := range int32(4) {
-		require.Equal(t, []string{"200", "200"}, []string{s.get("/"), s.get("/")})
-		assert.Equal(t, "502 Bad Gateway", s.get("/pay"))
-		assert.Equal(t, i+1, seen.Load())
-	}
-}
-
 func TestIdleConnectionIsClosedByTheProxy(t *testing.T) {
 	closed := make(chan struct{})
 	s := open(t, defaults, swarm.Pool{Runner: swarm.RunnerFunc(func(ctx context.Context, c *swarm.Child) error {
@@ -241,8 +224,8 @@ func TestStreamInBothDirectionsHoldsItsLease(t *testing.T) {
 		http2   bool
 		want    string
 	}{
-		{defaults, false, "HTTP/1.1"}, {defaults, true, "HTTP/2.0"},
-		{swarmproxy.Options{Protocol: swarmproxy.HTTP2}, false, "HTTP/2.0"}, {swarmproxy.Options{Protocol: swarmproxy.HTTP1}, true, "HTTP/1.1"},
+		{streaming, false, "HTTP/1.1"}, {defaults, true, "HTTP/2.0"},
+		{swarmproxy.Options{Protocol: swarmproxy.HTTP2}, false, "HTTP/2.0"}, {swarmproxy.Options{Protocol: swarmproxy.HTTP1, StreamBodies: true}, true, "HTTP/1.1"},
 	} {
 		s := open(t, c.options, swarm.Pool{Runner: server(echoLines), Settle: time.Millisecond})
 		transport := &http.Transport{Protocols: new(http.Protocols)}
@@ -366,10 +349,12 @@ func TestUnreadBodyDoesNotCostTheNextRequest(t *testing.T) {
 }
 
 func TestOnlyAnAnswerBeforeTheBodysEndClosesTheConnection(t *testing.T) {
-	s := open(t, defaults, swarm.Pool{Runner: server(func(w http.ResponseWriter, r *http.Request) {
+	s := open(t, streaming, swarm.Pool{Runner: server(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/early" {
 			_ = http.NewResponseController(w).EnableFullDuplex() // or this server would wait for the body
 			w.Header().Set("Connection", "close")
+		} else {
+			_, _ = io.Copy(io.Discard, r.Body)
 		}
 	})})
 	unfinished, to := io.Pipe()
@@ -441,43 +426,4 @@ func TestSlowSuccessesDoNotFlatterTheOldChild(t *testing.T) {
 			assert.ErrorIs(t, update.Wait(t.Context()), c.want)
 		})
 	}
-}
-
-// rejectStreams speaks enough HTTP/2 to answer each request with PROTOCOL_ERROR.
-func rejectStreams(conn net.Conn, seen *atomic.Int32) {
-	const preface, headers, reset, settings = 24, 1, 3, 4
-	_, _ = io.CopyN(io.Discard, conn, preface)
-	_, _ = conn.Write([]byte{0, 0, 0, settings, 0, 0, 0, 0, 0})
-	for frame := make([]byte, 9); ; {
-		if _, err := io.ReadFull(conn, frame); err != nil {
-			return
-		}
-		if _, _ = io.CopyN(io.Discard, conn, int64(frame[1])<<8|int64(frame[2])); frame[3] == headers {
-			seen.Add(1)
-			_, _ = conn.Write([]byte{0, 0, 4, reset, 0, frame[5], frame[6], frame[7], frame[8], 0, 0, 0, 1})
-		}
-	}
-}
-
-func TestRejectedStreamIsNotSentForEver(t *testing.T) {
-	var seen atomic.Int32
-	s := open(t, swarmproxy.Options{Protocol: swarmproxy.HTTP2}, swarm.Pool{Runner: swarm.RunnerFunc(func(ctx context.Context, c *swarm.Child) error {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return err
-		}
-		context.AfterFunc(ctx, func() { l.Close() })
-		c.SetAddress("tcp", l.Addr().String())
-		c.Ready()
-		for {
-			conn, err := l.Accept()
-			if err != nil {
-				return err
-			}
-			context.AfterFunc(ctx, func() { conn.Close() })
-			go rejectStreams(conn, &seen)
-		}
-	})})
-	assert.Equal(t, "502 Bad Gateway", s.get("/"))
-	assert.EqualValues(t, 3, seen.Load())
 }

@@ -1,0 +1,57 @@
+//go:build unix
+
+package upstream
+
+import (
+	"errors"
+	"syscall"
+)
+
+// dropIfPending ends a handshake that the listener has not answered.
+func dropIfPending(socket syscall.RawConn) (found handshake) {
+	_ = socket.Control(func(fd uintptr) { // it fails if the dial has
+		switch local, _ := syscall.Getsockname(int(fd)); {
+		case portOf(local) == 0:
+			found = notBegun
+		case !isConnected(int(fd)):
+			// Linux gives up here and now, so that the connection is not made before the socket is closed.
+			_ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR)
+			found = dropped
+		}
+	})
+	return found
+}
+
+func portOf(a syscall.Sockaddr) int {
+	switch a := a.(type) {
+	case *syscall.SockaddrInet4:
+		return a.Port
+	case *syscall.SockaddrInet6:
+		return a.Port
+	}
+	return 0
+}
+
+func isConnected(fd int) bool {
+	_, err := syscall.Getpeername(fd)
+	return err == nil
+}
+
+// isQuiet reports whether a socket is open, and has nothing to read.
+func isQuiet(fd uintptr) bool {
+	var b [1]byte
+	_, err := syscall.Read(int(fd), b[:])
+	return errors.Is(err, syscall.EAGAIN)
+}
+
+// isQueueFull knows the error of a Unix socket.
+func isQueueFull(err error) bool { return errors.Is(err, syscall.EAGAIN) }
+
+func isShortage(err error) bool {
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL:
+		return true
+	default:
+		return false
+	}
+}

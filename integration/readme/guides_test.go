@@ -4,7 +4,6 @@ package readme
 
 import (
 	"encoding/json"
-	"net"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -33,10 +32,8 @@ func TestProgramInTheREADMEDeploysUnderLoad(t *testing.T) {
 	need.Program(t, "python3")
 	dir := build(t, "README.md")
 	write(t, dir, "index.html", "hello")
-	free, err := net.Listen("tcp", anyPort)
-	require.NoError(t, err)
-	require.NoError(t, free.Close())
-	h, url := start(t, dir, free.Addr().String()), "http://"+free.Addr().String()
+	address := freeAddress(t)
+	h, url := start(t, dir, address), "http://"+address
 	require.Eventually(t, func() bool { _, err := get(url); return err == nil }, patience, 10*time.Millisecond)
 
 	underLoad(t, url, func() {

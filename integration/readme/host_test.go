@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -30,6 +31,15 @@ func build(t *testing.T, page string) (dir string) {
 	return dir
 }
 
+// freeAddress is for a program that does not say where it listens.
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	free, err := net.Listen("tcp", anyPort)
+	require.NoError(t, err)
+	defer free.Close()
+	return free.Addr().String()
+}
+
 // host is a program from the manual that is running.
 type host struct {
 	t      *testing.T
@@ -38,13 +48,13 @@ type host struct {
 	lines  []string       // that have been read
 }
 
-func start(t *testing.T, dir, address string) *host {
+func start(t *testing.T, dir, address string, env ...string) *host {
 	t.Helper()
 	r, w, err := os.Pipe()
 	require.NoError(t, err)
 	defer w.Close()
 	h := &host{t: t, cmd: exec.CommandContext(t.Context(), filepath.Join(dir, "host")), output: bufio.NewScanner(r)}
-	h.cmd.Dir, h.cmd.Stdout, h.cmd.Stderr, h.cmd.Env = dir, w, w, append(os.Environ(), "ADDR="+address)
+	h.cmd.Dir, h.cmd.Stdout, h.cmd.Stderr, h.cmd.Env = dir, w, w, slices.Concat(os.Environ(), env, []string{"ADDR=" + address})
 	require.NoError(t, r.SetReadDeadline(time.Now().Add(patience)))
 	require.NoError(t, h.cmd.Start())
 	t.Cleanup(func() {

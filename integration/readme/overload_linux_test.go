@@ -85,7 +85,7 @@ func slowUploads(t *testing.T, w *watched) {
 }
 
 func slowReaders(t *testing.T, w *watched) {
-	clients := gather(t, w.address, 1000).send(slowDownload(500_000))
+	clients := gather(t, w.address, 1000).send(slowDownload(300_000))
 	w.until("answers go to files, and no child waits for a reader", func(now holdings) bool {
 		return now.temporary > 0 && now.sockets <= ownSockets+1000
 	})

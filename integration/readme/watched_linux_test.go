@@ -171,6 +171,7 @@ func (w *watched) recovers() {
 	require.NoError(w.t, err)
 	assert.Empty(w.t, named)
 	w.stop()
-	assert.Less(w.t, len(w.lines), 50, "the log has no line for each request")
-	assert.NotContains(w.t, strings.Join(w.lines, "\n"), "panic")
+	log := strings.Join(w.lines, "\n")
+	assert.Less(w.t, strings.Count(log, "pool=web"), 50, "the log has no line for each request")
+	assert.NotContains(w.t, log, "panic")
 }

@@ -3,6 +3,7 @@ package swarm
 import (
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/swarm/swarm/internal/core"
 )
@@ -13,19 +14,23 @@ type ShutdownRunner interface {
 	Runner
 	// OnShutdown is called in a shutdown, as soon as the contexts of all the pool's
 	// children have ended, or at its start if the pool has no child. It may be called
-	// again, if the Runner was declared more than once. It is called from Tick, so it
-	// must not block.
+	// again, if the Runner was declared more than once. It has a goroutine of its own,
+	// for which Run waits 5 s at most.
 	//
 	// A restart, a removal and a handover do not call it. In a swarm that runs under
 	// [Nest], it is called only if the outermost swarm is shutting down too.
 	OnShutdown()
 }
 
-// ending is the driver's part in a shutdown: it calls each [ShutdownRunner] in its turn.
+// ending is the driver's part in a shutdown. It calls each [ShutdownRunner] in its turn, and waits for
+// the work that outlasts the children.
 type ending struct {
 	begun  atomic.Bool
 	outer  atomic.Pointer[ending]      // of the swarm that this one is nested in
 	untold map[string][]ShutdownRunner // by pool; guarded by ticking
+	calls  atomic.Int32                // of OnShutdown, under way
+	killed atomic.Bool
+	since  *core.Instant // when the last child ended; guarded by ticking
 }
 
 // begin notes the runners, since the swarm forgets old releases as it shuts down. Only the
@@ -60,11 +65,39 @@ func (s *Swarm) tellRunners() {
 		}
 		delete(s.ending.untold, p.Name)
 		for _, r := range runners {
-			if err := isolate(func() error { r.OnShutdown(); return nil }); err != nil {
-				s.journal.warn("the shutdown goes on", fmt.Sprintf("OnShutdown of pool %q: %v", p.Name, err))
-			}
+			s.tell(r, p.Name)
 		}
 	}
+}
+
+func (s *Swarm) tell(r ShutdownRunner, pool string) {
+	s.ending.calls.Add(1)
+	go guard(func() error { r.OnShutdown(); return nil }, func(err error) {
+		if err != nil {
+			s.journal.warn("the shutdown goes on", fmt.Sprintf("OnShutdown of pool %q: %v", pool, err))
+		}
+		s.ending.calls.Add(-1)
+		s.inbox.Ring()
+	})
+}
+
+// lingerUntil is called once the last child has ended. It returns until when Run is to wait for
+// detached leases and calls of OnShutdown, each of which wakes the loop as it ends.
+func (s *Swarm) lingerUntil() core.Instant {
+	e := &s.ending
+	if e.since == nil {
+		e.since = new(s.core.Now)
+	}
+	var wait time.Duration
+	if e.calls.Load() > 0 {
+		wait = flushTimeout
+	}
+	for p := range s.core.All() {
+		if r := s.routers.byPool[p.Name]; r != nil && !e.killed.Load() && !r.Delivered(s.inbox.Ring) {
+			wait = max(wait, p.Want.DrainTimeout())
+		}
+	}
+	return e.since.Add(wait)
 }
 
 // runsChildOf reports whether the pool has a child whose context has not ended.

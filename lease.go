@@ -51,6 +51,11 @@ func (l Lease) Release() { l.held.Release() }
 // sent or its client broke it off. It does not count as a success in a rollout.
 func (l Lease) Cancel() { l.held.Cancel() }
 
+// Detach frees the child, for work whose result has still to be passed on, as to a slow
+// client. The lease must still be released. At the end of a shutdown Run waits for that,
+// for DrainTimeout at most, so that the host does not exit in the middle.
+func (l Lease) Detach() { l.held.Detach() }
+
 // Fail reports that the work has failed through the child's fault. The lease must
 // still be released. Fail does nothing after that.
 //

@@ -113,6 +113,7 @@ type Swarm struct {
 	ops      map[core.OpID]*Op
 	alarm    alarm
 	flushBy  core.Instant
+	doneBy   core.Instant // under a ShutdownTimeout
 
 	// viewing queues the callers of Status, so that a tick waits for one at most.
 	viewing sync.Mutex
@@ -150,6 +151,7 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 		ops:      map[core.OpID]*Op{},
 		routers:  routers{byPool: map[string]*lease.Router[*Child]{}},
 		flushBy:  core.Never,
+		doneBy:   core.Never,
 	}
 	s.done, s.finish = context.WithCancel(context.Background())
 	inherited := s.link(&o)
@@ -291,7 +293,10 @@ func (s *Swarm) Shutdown() { s.stopAll(core.Shutdown) }
 
 // Kill is like [Swarm.Shutdown], but kills all children at once, in no order. It
 // also cuts short a shutdown that is in progress.
-func (s *Swarm) Kill() { s.stopAll(core.Kill) }
+func (s *Swarm) Kill() {
+	s.ending.killed.Store(true)
+	s.stopAll(core.Kill)
+}
 
 func (s *Swarm) stopAll(verb core.Verb) {
 	if s.handover != nil {
@@ -342,7 +347,12 @@ func (s *Swarm) carryOut(a *core.Action) {
 // flushed, or have had their time.
 func (s *Swarm) conclude() bool {
 	c := s.core
-	s.flushBy = min(s.flushBy, c.Now.Add(flushTimeout), c.FlushBy())
+	s.doneBy = min(s.doneBy, c.FlushBy())
+	if until := min(s.lingerUntil(), s.doneBy); c.Now < until {
+		s.alarm.set(until)
+		return false
+	}
+	s.flushBy = min(s.flushBy, c.Now.Add(flushTimeout), s.doneBy)
 	if !s.journal.flushed(s.inbox.Ring) && c.Now < s.flushBy {
 		s.alarm.set(s.flushBy)
 		return false

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/swarm/swarm/internal/httpstop"
 )
 
 // connState is what a connection is doing, as far as a stop has to know.
@@ -27,7 +29,6 @@ const (
 // swarm's Clock, since clients do not follow a fake one.
 type conn struct {
 	socket net.Conn
-	stop   <-chan struct{}    // is closed when its server begins to stop
 	cancel context.CancelFunc // ends the contexts of its requests
 
 	state connState
@@ -79,11 +80,11 @@ func followConns(server *http.Server) *conns {
 // add returns the context of a new connection.
 func (cs *conns) add(ctx context.Context, socket net.Conn) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
-	c := &conn{socket: socket, stop: cs.stop, cancel: cancel, state: fresh, since: time.Now()}
+	c := &conn{socket: socket, cancel: cancel, state: fresh, since: time.Now()}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	cs.open[socket] = c
-	return context.WithValue(ctx, connKey{}, c)
+	return context.WithValue(httpstop.With(ctx, cs.stop), connKey{}, c)
 }
 
 func (cs *conns) observe(socket net.Conn, state http.ConnState) {

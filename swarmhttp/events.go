@@ -28,7 +28,7 @@ func (h *handler) serveEvents(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	shutdown := h.servers.shutdown(r)
+	shutdown := h.servers.Stopping(r)
 	after, err := from.resolve(r.Context(), h.swarm)
 	if _, gone := errors.AsType[*swarm.PositionError](err); gone || errors.Is(err, errOtherJournal) {
 		http.Error(w, err.Error(), http.StatusGone)

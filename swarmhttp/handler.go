@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/httpstop"
 )
 
 // Handler returns a handler that answers GET and HEAD for these paths. It works
@@ -34,7 +35,7 @@ func Handler(s *swarm.Swarm) http.Handler {
 
 type handler struct {
 	swarm   *swarm.Swarm
-	servers servers
+	servers httpstop.Servers
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

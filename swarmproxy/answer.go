@@ -34,14 +34,10 @@ func (x *exchange) Inform(status int, from http.Header) {
 func (x *exchange) relay(answer *http.Response) {
 	x.upload.answered()
 	x.writeHeader(answer)
-	if answer.ContentLength == 0 && len(answer.Trailer) == 0 || answer.Body == http.NoBody {
-		x.release(answer, io.EOF)
-		return
-	}
 	var buffer spool.Buffer
 	defer buffer.Free()
 	buffer.Expect(int64(x.link.Buffered()))
-	if x.link.Buffered() == 0 && x.flush() != nil {
+	if x.link.Buffered() == 0 && x.hasBody(answer) && x.flush() != nil {
 		return
 	}
 	part, err := buffer.Next(answer.Body)
@@ -55,6 +51,11 @@ func (x *exchange) relay(answer *http.Response) {
 	} else if !errors.Is(gone, http.ErrBodyNotAllowed) {
 		x.breakOff()
 	}
+}
+
+// hasBody is false for a gRPC status that comes with the header, and has to be sent with it.
+func (x *exchange) hasBody(answer *http.Response) bool {
+	return answer.ContentLength != 0 && x.out.Method != http.MethodHead
 }
 
 // relayParts is for an answer that does not come all at once. It returns the last part, which it has
@@ -151,7 +152,7 @@ func (x *exchange) release(answer *http.Response, err error) {
 			x.lease.Fail(errors.New("gRPC status " + code))
 		}
 	}
-	x.lease.Release()
+	x.lease.Detach()
 }
 
 const grpcUnavailable = "14"

@@ -59,7 +59,8 @@ func hasToken(values []string, wanted string) bool {
 	return false
 }
 
-// passHeader adds an answer's headers to those that the host's middleware has set.
+// passHeader adds an answer's headers to those that the host's middleware has set. Package http
+// removes a Connection that says "close", so the headers which that names stay, as in nginx.
 func passHeader(to, from http.Header) {
 	connection := from["Connection"]
 	for name, values := range from {

@@ -1,9 +1,12 @@
 package swarmproxy_test
 
 import (
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -43,5 +46,26 @@ func TestARedirectStaysUnderAStrippedPrefix(t *testing.T) {
 		got := ask(prefix, prefix+"/maps/", "/sub")
 		assert.Equal(t, "/sub", got.Get("Location"))
 		assert.Empty(t, got["Told"])
+	}
+}
+
+func TestARedirectToTheChildsPortLeadsToThePublicAddress(t *testing.T) {
+	s := open(t, swarmproxy.Options{}, swarm.Pool{Runner: server(func(w http.ResponseWriter, r *http.Request) {
+		port := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).Port
+		w.Header().Set("Location", strings.ReplaceAll(r.URL.Query().Get("to"), "PORT", strconv.Itoa(port)))
+		w.Header().Set("Port", strconv.Itoa(port))
+		w.WriteHeader(http.StatusFound)
+	})})
+	for to, want := range map[string]string{
+		"http://shop.test:PORT/admin/?a|b": "https://shop.test:8443/admin/?a|b",
+		"http://127.0.0.1:PORT":            "https://shop.test:8443",
+		"http://localhost:PORT/":           "https://shop.test:8443/",
+		"http://shop.test:1/":              "http://shop.test:1/",
+		"http://other.test:PORT/":          "http://other.test:PORT/",
+		"mailto:a@shop.test":               "mailto:a@shop.test",
+	} {
+		w := httptest.NewRecorder()
+		s.Config.Handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "https://shop.test:8443/?to="+url.QueryEscape(to), nil))
+		assert.Equal(t, strings.ReplaceAll(want, "PORT", w.Header().Get("Port")), w.Header().Get("Location"))
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/httpstop"
 	"github.com/swarm/swarm/swarmproxy/internal/spool"
 )
 
@@ -48,8 +49,8 @@ type Options struct {
 	// CGI, WSGI and Rack take X_User for X-User.
 	KeepUnderscores bool
 	// UpgradeDrainTimeout, if set, is how long an upgraded connection, such as a
-	// WebSocket, may hold up a child that is to stop. It is closed then. By default it
-	// has the pool's DrainTimeout, like any request.
+	// WebSocket, may hold up a child that is to stop, or the server that it came
+	// through. It is closed then. By default it has as long as any request.
 	UpgradeDrainTimeout time.Duration
 	// Rewrite, if set, edits each request after the proxy has, and before its body is read.
 	// A header that it sets reaches the child whatever the client has sent.
@@ -96,6 +97,7 @@ type proxy struct {
 	log      causeLog
 	store    *spool.Store
 	children sync.Map // of *child, by *swarm.Child
+	servers  httpstop.Servers
 	held     atomic.Int64
 	front    chan struct{} // has a place for each request at the front of the line
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -32,6 +33,7 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 	require.NoError(t, err)
 	for want, o := range map[string]swarmproxy.Options{
 		"HoldTimeout is -1ns": {HoldTimeout: -1}, "MaxHeld is -1": {MaxHeld: -1}, "Protocol is 7": {Protocol: 7},
+		"UpgradeDrainTimeout is -1ns": {UpgradeDrainTimeout: -1}, "TrustedProxies[0]": {TrustedProxies: []netip.Prefix{{}}},
 	} {
 		_, err := swarmproxy.New(s, "web", o)
 		assert.ErrorContains(t, err, want)
@@ -129,8 +131,8 @@ func TestCauseGoesToTheLogAndNotToTheClient(t *testing.T) {
 	}
 }
 
-// deaf is ready, and listens nowhere.
-func deaf(t *testing.T) swarm.RunnerFunc {
+// refusing is ready, and listens nowhere.
+func refusing(t *testing.T) swarm.RunnerFunc {
 	return func(ctx context.Context, c *swarm.Child) error {
 		c.SetAddress("unix", filepath.Join(os.TempDir(), "no such folder", t.Name()))
 		c.Ready()
@@ -140,9 +142,7 @@ func deaf(t *testing.T) swarm.RunnerFunc {
 }
 
 func TestRefusedRequestGoesToAnotherChildWithItsBody(t *testing.T) {
-	s := open(t, defaults, swarm.Pool{Slots: 2, Runner: swarm.RunnerFunc(func(ctx context.Context, c *swarm.Child) error {
-		return []swarm.RunnerFunc{deaf(t), server(echoRequest)}[c.Slot()](ctx, c)
-	})})
+	s := open(t, defaults, bySlot(refusing(t), server(echoRequest)))
 	require.NoError(t, s.WaitReady(t.Context()))
 	for range 6 {
 		assert.Contains(t, s.answer(s.request(http.MethodPost, "/", strings.NewReader("body"))), "\r\n\r\nbody")
@@ -152,39 +152,11 @@ func TestRefusedRequestGoesToAnotherChildWithItsBody(t *testing.T) {
 }
 
 func TestRequestThatNoChildTakesEndsAtTheHoldTimeout(t *testing.T) {
-	s := open(t, swarmproxy.Options{HoldTimeout: 20 * time.Millisecond}, swarm.Pool{Runner: deaf(t)})
+	s := open(t, swarmproxy.Options{HoldTimeout: 20 * time.Millisecond}, swarm.Pool{Runner: refusing(t)})
 	require.NoError(t, s.WaitReady(t.Context()))
 	assert.Equal(t, "503 Service Unavailable", s.get("/"))
 	assert.Contains(t, s.logged(), "dial unix")
 	s.await(func(p swarm.PoolStatus) bool { return p.Leases == 0 })
-}
-
-func TestIdleConnectionIsClosedByTheProxy(t *testing.T) {
-	closed := make(chan struct{})
-	s := open(t, defaults, swarm.Pool{Runner: swarm.RunnerFunc(func(ctx context.Context, c *swarm.Child) error {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return err
-		}
-		defer l.Close()
-		c.SetAddress("tcp", l.Addr().String())
-		c.Ready()
-		conn, err := l.Accept()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		if _, err := http.ReadRequest(bufio.NewReader(conn)); err != nil {
-			return err
-		}
-		_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
-		_, _ = io.Copy(io.Discard, conn)
-		close(closed)
-		<-ctx.Done()
-		return nil
-	})})
-	assert.Equal(t, "204", s.get("/"))
-	<-closed
 }
 
 // echoLines answers each line of the request as it comes.
@@ -245,24 +217,6 @@ func TestStreamInBothDirectionsHoldsItsLease(t *testing.T) {
 		assert.Equal(t, "0", response.Trailer.Get("Grpc-Status"))
 		transport.CloseIdleConnections()
 	}
-}
-
-func TestWebSocketHoldsItsLease(t *testing.T) {
-	s := open(t, swarmproxy.Options{Protocol: swarmproxy.HTTP2}, swarm.Pool{Settle: time.Millisecond, Runner: server(func(w http.ResponseWriter, _ *http.Request) {
-		conn, buffered, err := http.NewResponseController(w).Hijack()
-		if assert.NoError(t, err) {
-			defer conn.Close()
-			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-			_, _ = io.Copy(conn, buffered)
-		}
-	})})
-	r := s.request(http.MethodGet, "/", nil)
-	r.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	response, err := s.Client().Do(r)
-	require.NoError(t, err)
-	defer response.Body.Close()
-	require.Equal(t, http.StatusSwitchingProtocols, response.StatusCode)
-	converse(t, s, response.Body.(io.WriteCloser), bufio.NewReader(response.Body))
 }
 
 func TestRealTrafficRefusesARelease(t *testing.T) {
@@ -342,7 +296,7 @@ func TestClientsThatLeaveRefuseOnlyAReleaseThatHangsAlone(t *testing.T) {
 }
 
 func TestUnreadBodyDoesNotCostTheNextRequest(t *testing.T) {
-	s := open(t, swarmproxy.Options{HoldTimeout: time.Millisecond}, swarm.Pool{Runner: deaf(t)})
+	s := open(t, swarmproxy.Options{HoldTimeout: time.Millisecond}, swarm.Pool{Runner: refusing(t)})
 	for range 20 {
 		assert.Equal(t, "503 Service Unavailable", s.answer(s.request(http.MethodPost, "/", strings.NewReader("body"))))
 	}

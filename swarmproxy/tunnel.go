@@ -55,12 +55,13 @@ func (x *exchange) tunnel(answer *http.Response) error {
 // awaitTunnel returns when both directions have ended, either has failed, or the child's time is up.
 func (x *exchange) awaitTunnel(up, down <-chan error) {
 	var (
-		draining, exited <-chan struct{}
-		timeUp           <-chan time.Time
+		draining, stopping, exited <-chan struct{}
+		timeUp                     <-chan time.Time
 	)
 	if x.options.UpgradeDrainTimeout > 0 {
-		draining = x.lease.Draining()
+		draining, stopping = x.lease.Draining(), x.servers.Stopping(x.in)
 	}
+	beginDrain := func() { draining, stopping, timeUp = nil, nil, time.After(x.options.UpgradeDrainTimeout) }
 	for err := error(nil); err == nil && (up != nil || down != nil); {
 		select {
 		case err = <-up:
@@ -68,7 +69,9 @@ func (x *exchange) awaitTunnel(up, down <-chan error) {
 		case err = <-down:
 			down, exited = nil, x.lease.Child().Exited()
 		case <-draining:
-			draining, timeUp = nil, time.After(x.options.UpgradeDrainTimeout)
+			beginDrain()
+		case <-stopping:
+			beginDrain()
 		case <-timeUp:
 			return
 		case <-exited:

@@ -76,8 +76,11 @@ var differences = []difference{
 		notAsked("Trailer"), notAsked("HTTP2-Settings"), notAsked("Proxy-Connection"), notAsked("Proxy-Authorization"),
 		notAnswered("Upgrade"), notAnswered("Proxy-Connection"), notAnswered("Proxy-Authenticate"),
 		func(o *outcome) {
-			for name := range strings.SplitSeq(o.final.header.get("Connection"), ",") {
-				notAnswered(strings.TrimSpace(name))(o)
+			// Package http hides a Connection that says "close", so what that names passes, as in nginx.
+			if names := o.final.header.get("Connection"); !strings.Contains(names, "close") {
+				for name := range strings.SplitSeq(names, ",") {
+					notAnswered(strings.TrimSpace(name))(o)
+				}
 			}
 		},
 	}},

@@ -22,6 +22,7 @@ type state uint8
 const (
 	stateOpen state = iota
 	stateFailed
+	stateDetached // it holds no child, but its work is still on its way
 	stateReleased
 )
 
@@ -39,38 +40,45 @@ func (l *Lease[C]) Fail(why string) {
 }
 
 // Release ends the lease, and those that have retried it. Work that has not failed has succeeded.
-func (l *Lease[C]) Release() { l.endAll(true) }
+func (l *Lease[C]) Release() { l.endAll(stateReleased, true) }
 
 // Cancel is Release for work that says nothing about the child.
-func (l *Lease[C]) Cancel() { l.endAll(false) }
+func (l *Lease[C]) Cancel() { l.endAll(stateReleased, false) }
 
-func (l *Lease[C]) endAll(succeeded bool) {
+// Detach is Release for the child, but the router counts the lease until it is released too.
+func (l *Lease[C]) Detach() { l.endAll(stateDetached, true) }
+
+func (l *Lease[C]) endAll(to state, succeeded bool) {
 	for ; l != nil; l = l.next.Load() {
-		l.end(succeeded)
+		l.end(to, succeeded)
 	}
 }
 
-func (l *Lease[C]) end(succeeded bool) {
-	r, e := l.router, l.entry
+func (l *Lease[C]) end(to state, succeeded bool) {
+	r := l.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch l.state {
 	case stateReleased:
 		return
+	case stateDetached:
+		r.detached--
 	case stateFailed:
-		r.failures = append(r.failures, failure[C]{e, r.grants}) // which keeps the load
+		r.failures = append(r.failures, failure[C]{l.entry, r.grants}) // which keeps the load
+		r.leave(l.entry)
 	case stateOpen:
 		if succeeded {
 			l.tally(0)
 		}
-		e.addLoad(-1)
+		l.entry.addLoad(-1)
+		r.leave(l.entry)
 	}
-	l.state = stateReleased
-	e.open--
-	r.open--
-	r.reviewDrain(e)
-	r.reviewHold()
-	r.reportUse()
+	l.state = to
+	if to == stateDetached {
+		r.detached++
+	} else if r.detached == 0 && r.delivered != nil {
+		r.delivered()
+	}
 }
 
 // Retries records that the lease has taken the place of the earlier one. It reports whether

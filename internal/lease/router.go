@@ -34,6 +34,8 @@ type Router[C any] struct {
 	round          round
 	waiters        list.List // of *waiter[C]
 	open           int
+	detached       int
+	delivered      func()        // if set, is called when none is detached any more
 	grants         uint64        // leases given so far
 	failures       []failure[C]  // that still count as load, oldest first
 	gate           core.Route    // the last RouteGate
@@ -246,6 +248,15 @@ func (r *Router[C]) forgetFailures() {
 	}
 }
 
+// leave follows the end of a lease on the child.
+func (r *Router[C]) leave(e *entry[C]) {
+	e.open--
+	r.open--
+	r.reviewDrain(e)
+	r.reviewHold()
+	r.reportUse()
+}
+
 func (r *Router[C]) reviewDrain(e *entry[C]) {
 	if e.withdrawn && e.open == 0 {
 		delete(r.entries, e.id)
@@ -287,6 +298,14 @@ func (r *Router[C]) Counts() (open, waiting int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.open, r.waiters.Len()
+}
+
+// Delivered reports whether no lease is detached. Otherwise it calls then once that is so.
+func (r *Router[C]) Delivered(then func()) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.delivered = then
+	return r.detached == 0
 }
 
 // OpenOn returns the number of open leases on a child.

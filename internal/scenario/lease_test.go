@@ -412,3 +412,30 @@ func TestChildThatFailsFastGetsNoMoreThanItsShare(t *testing.T) {
 		}
 	}
 }
+
+func TestShutdownWaitsForADetachedLeaseAndNoChildDoes(t *testing.T) {
+	for want, end := range map[time.Duration]func(*rig, swarm.Lease){
+		time.Second:      func(_ *rig, l swarm.Lease) { l.Release() },
+		30 * time.Second: func(*rig, swarm.Lease) {},
+		2 * time.Second:  func(r *rig, _ swarm.Lease) { r.Advance(time.Second); r.Kill() },
+	} {
+		onRig(t, one(web("", 1, healthy)), func(t *testing.T, r *rig) {
+			l := r.acquire("web")
+			l.Detach()
+			r.Shutdown()
+			r.Advance(time.Second)
+			assert.True(t, isClosed(l.Child().Exited()))
+			end(r, l)
+			require.NoError(t, r.shutDown())
+			assert.Equal(t, want, r.elapsed())
+		})
+	}
+}
+
+func TestShutdownTimeoutBoundsTheWaitForADetachedLease(t *testing.T) {
+	onRigWith(t, swarm.Options{ShutdownTimeout: 10 * time.Second}, one(web("", 1, healthy)), func(t *testing.T, r *rig) {
+		r.acquire("web").Detach()
+		require.NoError(t, r.shutDown())
+		assert.Equal(t, 10*time.Second, r.elapsed())
+	})
+}

@@ -10,9 +10,14 @@ import (
 	"github.com/swarm/swarm/swarmproxy/internal/spool"
 )
 
-// A write may block for patienceEach times the number of answers that the child is sending. One
-// that sends only this one may be able to do nothing else. One that sends hundreds is held up by none.
-const patienceEach, mostPatience = 5 * time.Millisecond, 5 * time.Second
+// A write may block for patienceEach times the most answers that the child has sent at once. One
+// that has only ever sent one may be able to do nothing else. One that has sent hundreds is held up by
+// none, and storing them all would only double the host's work. One that is to stop does not wait.
+const (
+	patienceEach = 10 * time.Millisecond
+	mostPatience = 10 * time.Second
+	longestCheck = 250 * time.Millisecond
+)
 
 // backlog watches the writes of an answer. If one blocks, it reads the rest of the answer into the
 // store, so that the child need not wait for the client.
@@ -24,7 +29,8 @@ type backlog struct {
 	state   backlogState
 	writes  int // begun so far
 	timer   *time.Timer
-	timed   int // the write that the timer runs for, or 0
+	timed   int           // the write that the timer runs for, or 0
+	blocked time.Duration // that write will have, when the timer fires
 	spool   *spool.Spool
 	source  io.Reader
 	pumping sync.WaitGroup
@@ -41,7 +47,9 @@ const (
 )
 
 func (x *exchange) newBacklog(answer *http.Response) *backlog {
-	x.child.sending.Add(1)
+	if n := x.child.sending.Add(1); n > x.child.mostSent.Load() {
+		x.child.mostSent.Store(n)
+	}
 	return &backlog{x: x, answer: answer, source: answer.Body}
 }
 
@@ -60,13 +68,29 @@ func (b *backlog) beginWrite() {
 	}
 }
 
+func (b *backlog) patience() time.Duration {
+	return min(time.Duration(b.x.child.mostSent.Load())*patienceEach, mostPatience)
+}
+
 func (b *backlog) startTimer() {
-	b.timed = b.writes
-	patience := min(time.Duration(b.x.child.sending.Load())*patienceEach, mostPatience)
+	if b.timed != b.writes {
+		b.timed, b.blocked = b.writes, 0
+	}
+	wait := min(b.patience(), longestCheck)
+	b.blocked += wait
 	if b.timer == nil {
-		b.timer = time.AfterFunc(patience, b.check)
+		b.timer = time.AfterFunc(wait, b.check)
 	} else {
-		b.timer.Reset(patience)
+		b.timer.Reset(wait)
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -86,7 +110,7 @@ func (b *backlog) check() {
 	switch {
 	case b.state != writing:
 		b.timed = 0
-	case b.timed != b.writes:
+	case b.timed != b.writes || b.blocked < b.patience() && !isClosed(b.x.lease.Draining()):
 		b.startTimer()
 	default:
 		b.state, b.spool = behind, b.x.store.New(spool.Helpful, maxBacklog)

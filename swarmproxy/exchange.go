@@ -55,7 +55,7 @@ func (x *exchange) serve() error {
 	if err := x.compose(); err != nil {
 		return err
 	}
-	answer, err := x.forward() //nolint:bodyclose // closing the link does
+	answer, err := x.forward()
 	switch {
 	case err != nil:
 		return err

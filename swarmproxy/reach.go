@@ -29,7 +29,8 @@ const (
 // child is what the proxy keeps for one, from its first request until it exits.
 type child struct {
 	*upstream.Child
-	sending atomic.Int32 // answers that are being passed on in parts
+	sending  atomic.Int32 // answers that are being passed on in parts
+	mostSent atomic.Int32 // at once
 }
 
 func (p *proxy) childOf(lease swarm.Lease) (*child, error) {

@@ -49,7 +49,7 @@ func (b *Buffer) Next(r io.Reader) ([]byte, error) {
 		b.bytes = smallBuffer()
 	}
 	n, err := r.Read(b.bytes)
-	b.large = n >= min(len(b.bytes)/2, blockSize/4)
+	b.large = n >= min(len(b.bytes)/2, 2*SmallSize)
 	return b.bytes[:n], err
 }
 

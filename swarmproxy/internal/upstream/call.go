@@ -21,9 +21,9 @@ type call struct {
 	body   io.Closer // of the answer
 
 	// These are guarded by the connection.
-	stream uint32
-	fate   fate
-	interim
+	stream  uint32
+	fate    fate
+	interim interim
 }
 
 // fate is how far a call has got.
@@ -54,7 +54,7 @@ func (c *call) Send(r *Request) (*http.Response, error) {
 	fate, opened := c.fate, c.stream != 0
 	c.interim.end()
 	h.mu.Unlock()
-	c.informing.Wait()
+	c.interim.informing.Wait()
 
 	switch cause := h.cause.Load(); {
 	case err == nil:

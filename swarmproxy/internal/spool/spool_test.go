@@ -72,7 +72,8 @@ func TestBodiesPassWholeThroughAnyStore(t *testing.T) {
 }
 
 func TestBodiesShareFilesThatHaveNoName(t *testing.T) {
-	dir := t.TempDir()
+	dir, err := os.MkdirTemp("", "spool") // Wine cannot remove that of t.TempDir
+	require.NoError(t, err)
 	t.Setenv("TMPDIR", dir)
 	store := NewStore(2*blockSize, 1<<30)
 	var spools []*Spool
@@ -92,6 +93,7 @@ func TestBodiesShareFilesThatHaveNoName(t *testing.T) {
 		p.Close()
 	}
 	assertEmpty(t, store)
+	assert.NoError(t, os.Remove(dir))
 }
 
 func TestReaderGetsTheSourcesErrorAfterItsBytes(t *testing.T) {

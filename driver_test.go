@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm/internal/chans"
 )
 
 // spyClock calls spy whenever the time is read.
@@ -39,7 +41,7 @@ func TestOpEndsOnlyOnceItsEventsCanBeRead(t *testing.T) {
 		s.journal.handoff.opts.Clock = spyClock{spy: func() {
 			if !announced {
 				announced = true
-				assert.False(t, isClosed(op.Done()), "the Op ended before its events were in the journal")
+				assert.False(t, chans.Closed(op.Done()), "the Op ended before its events were in the journal")
 			}
 		}}
 		s.Tick()

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/internal/core"
 	"github.com/swarm/swarm/internal/transfer"
 )
@@ -176,7 +177,7 @@ func (h *handover) drainLeases(ctx context.Context) error {
 		case <-waiting.Done():
 		}
 		switch cancel(); {
-		case isClosed(d.idle):
+		case chans.Closed(d.idle):
 		case ctx.Err() != nil:
 			return fmt.Errorf("pool %q has an open lease: %w", d.pool, context.Cause(ctx))
 		default:

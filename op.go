@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/internal/core"
 )
 
@@ -33,7 +34,7 @@ func (o *Op) Done() <-chan struct{} {
 	defer o.mu.Unlock()
 	switch {
 	case o.done != nil:
-	case isClosed(o.decided):
+	case chans.Closed(o.decided):
 		return o.leader().decided
 	default:
 		o.done = make(chan struct{})
@@ -43,7 +44,7 @@ func (o *Op) Done() <-chan struct{} {
 
 // Err returns the Op's error without waiting. It is nil until the Op has ended.
 func (o *Op) Err() error {
-	if !isClosed(o.decided) || !isClosed(o.leader().decided) {
+	if !chans.Closed(o.decided) || !chans.Closed(o.leader().decided) {
 		return nil
 	}
 	return o.leader().err
@@ -58,7 +59,7 @@ func (o *Op) Wait(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	switch {
-	case !isClosed(o.decided):
+	case !chans.Closed(o.decided):
 		return ctx.Err()
 	case o.joined != nil:
 		return o.joined.Wait(ctx)
@@ -97,15 +98,6 @@ func (o *Op) join(earlier *Op) {
 	close(o.decided)
 	if o.done != nil {
 		o.follower, earlier.follower = earlier.follower, o
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/swarmproxy/internal/spool"
 )
 
@@ -85,15 +86,6 @@ func (b *backlog) startTimer() {
 	}
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 // endWrite returns where the next part is to be read from.
 func (b *backlog) endWrite() io.Reader {
 	b.mu.Lock()
@@ -110,7 +102,7 @@ func (b *backlog) check() {
 	switch {
 	case b.state != writing:
 		b.timed = 0
-	case b.timed != b.writes || b.blocked < b.patience() && !isClosed(b.x.lease.Draining()):
+	case b.timed != b.writes || b.blocked < b.patience() && !chans.Closed(b.x.lease.Draining()):
 		b.startTimer()
 	default:
 		b.state, b.spool = behind, b.x.store.New(spool.Helpful, maxBacklog)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/swarmtest"
 )
 
@@ -99,7 +100,7 @@ func TestAHandoverDrainsInOrder(t *testing.T) {
 		lease := <-waking
 		p.Advance(20 * time.Second)
 		assert.Zero(t, p.inside.Load())
-		assert.False(t, isClosed(a.done), "the lease is open")
+		assert.False(t, chans.Closed(a.done), "the lease is open")
 		_, err := p.Acquire(endedContext(), "web")
 		require.Error(t, err, "no other is given")
 		lease.Release()

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/swarmtest"
 )
 
@@ -326,8 +327,8 @@ func TestZeroLeaseHasEnded(t *testing.T) {
 	l.Release()
 	l.Cancel()
 	assert.Nil(t, l.Child())
-	assert.True(t, isClosed(l.Done()))
-	assert.True(t, isClosed(l.Draining()))
+	assert.True(t, chans.Closed(l.Done()))
+	assert.True(t, chans.Closed(l.Draining()))
 	_, err := l.Retry(t.Context(), errBoom)
 	assert.ErrorContains(t, err, "zero Lease")
 }
@@ -365,7 +366,7 @@ func TestRetryDoesNotReturnAChildWhoseDeathIsAboutToBeKnown(t *testing.T) {
 		r.Advance(time.Minute)
 		next := <-retried
 		assert.NotSame(t, first.Child(), next.Child())
-		assert.False(t, isClosed(next.Done()))
+		assert.False(t, chans.Closed(next.Done()))
 	})
 }
 
@@ -373,16 +374,16 @@ func TestHolderLearnsOfTheDrainAndOfTheExit(t *testing.T) {
 	onRig(t, one(web("", 1, slowStop)), func(t *testing.T, r *rig) {
 		l := r.acquire("web")
 		draining := l.Draining()
-		assert.False(t, isClosed(draining))
+		assert.False(t, chans.Closed(draining))
 		r.Scale("web", 0)
 		r.Advance(0)
-		assert.True(t, isClosed(draining))
-		assert.False(t, isClosed(l.Done()))
+		assert.True(t, chans.Closed(draining))
+		assert.False(t, chans.Closed(l.Done()))
 		l.Release()
 		r.Advance(time.Second)
-		assert.False(t, isClosed(l.Child().Exited()))
+		assert.False(t, chans.Closed(l.Child().Exited()))
 		r.Advance(time.Second)
-		assert.True(t, isClosed(l.Child().Exited()))
+		assert.True(t, chans.Closed(l.Child().Exited()))
 	})
 }
 
@@ -424,7 +425,7 @@ func TestShutdownWaitsForADetachedLeaseAndNoChildDoes(t *testing.T) {
 			l.Detach()
 			r.Shutdown()
 			r.Advance(time.Second)
-			assert.True(t, isClosed(l.Child().Exited()))
+			assert.True(t, chans.Closed(l.Child().Exited()))
 			end(r, l)
 			require.NoError(t, r.shutDown())
 			assert.Equal(t, want, r.elapsed())

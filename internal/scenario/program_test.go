@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/internal/core"
 	"github.com/swarm/swarm/internal/transfer"
 	"github.com/swarm/swarm/swarmtest"
@@ -96,7 +97,7 @@ func (c daemon) attend(ctx context.Context, child *swarm.Child, pid int) (err er
 			ended = true
 		}
 	}
-	if isClosed(c.program.gone) {
+	if chans.Closed(c.program.gone) {
 		return nil
 	}
 	m.mu.Lock()
@@ -157,7 +158,7 @@ func (p *program) replacedWhileHeld() bool {
 	if held := p.held.Load(); held != nil {
 		<-*held
 	}
-	return isClosed(p.gone)
+	return chans.Closed(p.gone)
 }
 
 // lives is a goroutine child or a hook, which takes so long to stop.
@@ -260,7 +261,7 @@ func hasUnstarted(s *transfer.Snapshot[*swarm.Child, swarm.Runner]) bool {
 }
 
 func (a *attempt) wait() error {
-	for !isClosed(a.done) {
+	for !chans.Closed(a.done) {
 		a.Advance(100 * time.Millisecond)
 	}
 	return a.err
@@ -287,13 +288,4 @@ func (a *attempt) exec(declare declaration) *program {
 	a.link.Resume()
 	a.Advance(0)
 	return boot(a.t, a.Sim, a.machine, left, declare)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

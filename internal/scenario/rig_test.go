@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/swarmtest"
 )
 
@@ -118,7 +119,7 @@ func (r *rig) slots(name string) string {
 	return strings.Join(words, " ")
 }
 
-func ended(op *swarm.Op) bool { return isClosed(op.Done()) }
+func ended(op *swarm.Op) bool { return chans.Closed(op.Done()) }
 
 func delaysOf(events []swarm.Event) (seconds []float64) {
 	for _, e := range events {

@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+
+	"github.com/swarm/swarm/internal/chans"
 )
 
 // call is a Link on an HTTP/2 connection.
@@ -66,7 +68,7 @@ func (c *call) Send(r *Request) (*http.Response, error) {
 		return nil, fmt.Errorf("%w: %w", ErrNotTaken, err)
 	case cause != nil:
 		return nil, *cause
-	case fate != answered && c.reused && isClosed(h.broken):
+	case fate != answered && c.reused && chans.Closed(h.broken):
 		return nil, fmt.Errorf("%w: %w", ErrDropped, err)
 	default:
 		return nil, err

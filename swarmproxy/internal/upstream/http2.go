@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/swarm/swarm/internal/chans"
 )
 
 // greetingWait is how long a request waits for a new connection's settings before it tries
@@ -155,21 +157,12 @@ func (c *Child) openHTTP2(want Want) (*http2Conn, error) {
 	}
 	conn.Close()
 	switch {
-	case isClosed(h.greeted):
+	case chans.Closed(h.greeted):
 		return nil, fmt.Errorf("%w: it closed a new connection", ErrRefused)
 	case err == nil || conn.cause.Load() != nil:
 		return nil, fmt.Errorf("%w: %w", ErrRefused, errNotGreeted)
 	}
 	return nil, err
-}
-
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 func (h *http2Conn) Read(p []byte) (int, error) {
@@ -184,7 +177,7 @@ func (h *http2Conn) Read(p []byte) (int, error) {
 // Close is also called by the client, when the child breaks the protocol.
 func (h *http2Conn) Close() error {
 	h.mu.Lock()
-	if !isClosed(h.broken) {
+	if !chans.Closed(h.broken) {
 		close(h.broken)
 	}
 	h.mu.Unlock()
@@ -198,7 +191,7 @@ func (h *http2Conn) Write(p []byte) (int, error) {
 
 func (h *http2Conn) sent(f frame) {
 	switch {
-	case f.kind == frameSettings && f.flags&flagAck != 0 && !isClosed(h.greeted):
+	case f.kind == frameSettings && f.flags&flagAck != 0 && !chans.Closed(h.greeted):
 		close(h.greeted)
 	case f.kind == frameHeaders:
 		h.mu.Lock()

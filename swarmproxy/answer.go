@@ -14,26 +14,40 @@ import (
 )
 
 // Inform passes on an answer of 1xx. The headers that the host's middleware has set are for the final one.
+// Middleware that cannot flush, such as http.TimeoutHandler, would take the status for the final one.
 func (x *exchange) Inform(status int, from http.Header) {
-	if !x.in.ProtoAtLeast(1, 1) {
+	s := x.upload.streaming()
+	if !x.in.ProtoAtLeast(1, 1) || s.isContinuing() || !canFlush(x.w) {
 		return
 	}
-	x.upload.pause()
-	defer x.upload.resume()
-	header := x.w.Header()
-	final := maps.Clone(header)
-	clear(header)
-	passHeader(header, from)
-	x.w.WriteHeader(status)
-	clear(header)
-	maps.Copy(header, final)
+	s.apart(func() {
+		header := x.w.Header()
+		final := maps.Clone(header)
+		clear(header)
+		passHeader(header, from)
+		x.w.WriteHeader(status)
+		clear(header)
+		maps.Copy(header, final)
+	})
+}
+
+// canFlush looks where http.ResponseController does, without sending anything.
+func canFlush(w http.ResponseWriter) bool {
+	switch w := w.(type) {
+	case http.Flusher, interface{ FlushError() error }:
+		return true
+	case interface{ Unwrap() http.ResponseWriter }:
+		return canFlush(w.Unwrap())
+	default:
+		return false
+	}
 }
 
 // relay passes the answer on, each part as it comes. The child is free once the last has been read,
 // however long the client takes.
 func (x *exchange) relay(answer *http.Response) {
 	x.upload.answered()
-	x.writeHeader(answer)
+	x.beginAnswer(func() { x.writeHeader(answer) })
 	var buffer spool.Buffer
 	defer buffer.Free()
 	buffer.Expect(int64(x.link.Buffered()))
@@ -90,8 +104,6 @@ func (x *exchange) writeHeader(answer *http.Response) {
 	if location := answer.Header["Location"]; len(location) > 0 {
 		location[0] = x.relocate(location[0])
 	}
-	x.upload.pause()
-	defer x.upload.resume()
 	header := x.w.Header()
 	passHeader(header, answer.Header)
 	if _, ok := header["Content-Type"]; !ok {

@@ -127,7 +127,7 @@ var errClientLeft = errors.New("the client left before an answer began")
 func (x *exchange) refuse(cause error) {
 	x.closeLink(false)
 	left := x.clientLeft()
-	switch broken := x.upload.broken(); {
+	switch broken := x.upload.fault(x.in.Context()); {
 	case broken != nil:
 		cause = broken
 	case left:
@@ -143,8 +143,7 @@ func (x *exchange) refuse(cause error) {
 	if !left && (status >= http.StatusInternalServerError || status == http.StatusRequestEntityTooLarge) {
 		x.log.failed(status, x.in.Method, cause)
 	}
-	x.upload.pause()
-	defer x.upload.resume()
+	x.upload.streaming().bar()
 	if status == http.StatusServiceUnavailable {
 		x.w.Header().Set("Retry-After", "1")
 	}

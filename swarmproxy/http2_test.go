@@ -174,3 +174,23 @@ func TestCallEndsThoughItsClientsSideIsOpen(t *testing.T) {
 		require.NoError(t, response.Body.Close())
 	}
 }
+
+func TestCallThatCrossesAGoAwayIsSentAgain(t *testing.T) {
+	var runs atomic.Int32
+	s := open(t, overHTTP2, swarm.Pool{Runner: server(func(w http.ResponseWriter, _ *http.Request) {
+		if runs.Add(1)%20 == 0 {
+			w.Header().Set("Connection", "close") // which the server turns into a GOAWAY
+		}
+	})})
+	const clients, each = 8, 250
+	var calling sync.WaitGroup
+	for range clients {
+		calling.Go(func() {
+			for range each {
+				assert.Equal(t, "200", s.post("/", strings.NewReader("body")))
+			}
+		})
+	}
+	calling.Wait()
+	assert.EqualValues(t, clients*each, runs.Load())
+}

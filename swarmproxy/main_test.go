@@ -161,7 +161,7 @@ func openBehind(t *testing.T, middleware func(http.Handler) http.Handler, o swar
 	require.NoError(t, err)
 	swarmproxy.SetStore(handler, s.store)
 	s.Server = httptest.NewUnstartedServer(middleware(handler))
-	s.Config.Protocols = bothProtocols()
+	s.Config.Protocols, s.Config.ErrorLog = bothProtocols(), slog.NewLogLogger(slog.NewTextHandler(s, nil), slog.LevelError)
 	s.Start()
 	result := make(chan error)
 	go func() { result <- s.Run(context.Background()) }()
@@ -169,6 +169,7 @@ func openBehind(t *testing.T, middleware func(http.Handler) http.Handler, o swar
 		s.Shutdown()
 		assert.NoError(t, <-result)
 		s.Close()
+		assert.NotContains(t, s.logged(), "panic serving")
 		s.awaitStore(func(used int64) bool { return used == 0 })
 	})
 	return s

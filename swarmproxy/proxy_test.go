@@ -322,16 +322,16 @@ func TestOnlyAnAnswerBeforeTheBodysEndClosesTheConnection(t *testing.T) {
 }
 
 func TestRequestThatAChildWorksOnIsNoLongerHeld(t *testing.T) {
-	finish := make(chan struct{})
+	working, finish := make(chan struct{}, 2), make(chan struct{})
 	s := open(t, swarmproxy.Options{MaxHeld: 1}, swarm.Pool{
 		IdleTimeout: time.Hour, StopFirst: true, Settle: time.Millisecond,
-		Runner: server(func(http.ResponseWriter, *http.Request) { <-finish }),
+		Runner: server(func(http.ResponseWriter, *http.Request) { working <- struct{}{}; <-finish }),
 	})
 	var requests sync.WaitGroup
 	defer requests.Wait()
 	defer close(finish)
 	requests.Go(func() { assert.Equal(t, "200", s.get("/")) })
-	s.await(func(p swarm.PoolStatus) bool { return p.Leases == 1 })
+	<-working
 	s.Restart("web")
 	s.await(func(p swarm.PoolStatus) bool { return p.Slots[0].State == swarm.Stopping })
 	requests.Go(func() { assert.Equal(t, "200", s.get("/")) })

@@ -1,13 +1,12 @@
 package swarmproxy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"reflect"
-	"sync"
 	"time"
 
 	"github.com/swarm/swarm/swarmproxy/internal/spool"
@@ -21,12 +20,7 @@ type upload struct {
 	closer io.Closer // of a body that Rewrite has set
 	length int64     // -1 while it is not known
 	stage  uploadStage
-	pumped chan struct{} // is closed when a stream's goroutine has ended
-
-	// reading is held during each Read of a stream from http.MaxBytesReader, and is otherwise nil.
-	// At its limit that reader edits the header of an HTTP/1 answer. Two goroutines in one map would
-	// end the host.
-	reading *sync.Mutex
+	stream *stream // is set in the stage streamed
 }
 
 type uploadStage uint8
@@ -36,8 +30,6 @@ const (
 	loaded
 	streamed
 )
-
-var limitedBody = reflect.TypeOf(http.MaxBytesReader(nil, nil, 0))
 
 func (x *exchange) newUpload(r *http.Request) *upload {
 	u := &upload{spool: x.store.New(spool.Vital, maxUnknownBody), source: r.Body, length: max(r.ContentLength, -1)}
@@ -54,7 +46,7 @@ func (x *exchange) receive() error {
 	case u == nil || u.stage != unread:
 		return nil
 	case x.options.StreamBodies || x.kind == grpc || u.length > maxKnownBody || u.length < 0 && x.protocol == HTTP2:
-		x.stream(0)
+		x.beginStream(0)
 		return nil
 	case u.length < 0 && x.protocol == Auto:
 		return nil
@@ -72,48 +64,8 @@ func (x *exchange) receive() error {
 		return unavailable(err)
 	}
 	x.log.noRoom(err)
-	x.stream(n)
+	x.beginStream(n)
 	return nil
-}
-
-// stream reads the rest of the body on a goroutine of its own, a little ahead of the child.
-func (x *exchange) stream(read int64) {
-	u := x.upload
-	u.stage, u.pumped = streamed, make(chan struct{})
-	u.spool.Relax(maxStreamed)
-	if x.in.ProtoMajor == 1 {
-		_ = http.NewResponseController(x.w).EnableFullDuplex() // a child may answer early; HTTP/2 always is
-		if reflect.TypeOf(x.in.Body) == limitedBody {
-			u.reading = new(sync.Mutex)
-		}
-	}
-	source := &streamSource{u, read}
-	go func() {
-		defer close(u.pumped)
-		_ = u.spool.Pump(source, nil) // the reader gets the error
-	}()
-}
-
-// streamSource holds a stream to the length that the child is told.
-type streamSource struct {
-	*upload
-	read int64
-}
-
-func (s *streamSource) Read(p []byte) (n int, err error) {
-	s.pause()
-	defer s.resume()
-	defer func() {
-		if v := recover(); v != nil { // of the host's own reader, on a goroutine that no server guards
-			n, err = 0, fmt.Errorf("panic: %v", v)
-		}
-	}()
-	n, err = s.source.Read(p)
-	s.read += int64(n)
-	if s.length >= 0 && (s.read > s.length || s.read < s.length && errors.Is(err, io.EOF)) {
-		return 0, fmt.Errorf("it does not have the announced length of %d bytes", s.length)
-	}
-	return n, err
 }
 
 func clientsFault(err error) error {
@@ -142,12 +94,15 @@ func (u *upload) answered() {
 	}
 }
 
-// arrived reports whether the body has been read from the client to its end.
-func (u *upload) arrived() bool { return u != nil && errors.Is(u.spool.Err(), io.EOF) }
+// arrived reports whether the body has been read from the client to its end. A stream that has passed
+// through Rewrite may be another body, and so does not tell.
+func (u *upload) arrived() bool {
+	return u != nil && errors.Is(u.spool.Err(), io.EOF) && (u.stream == nil || u.closer == nil)
+}
 
 // broken returns an error if the client has broken off a stream, or passed its limit.
 func (u *upload) broken() error {
-	if u == nil || u.stage != streamed {
+	if u.streaming() == nil {
 		return nil
 	}
 	if err := u.spool.Err(); err != nil && !errors.Is(err, io.EOF) {
@@ -156,31 +111,39 @@ func (u *upload) broken() error {
 	return nil
 }
 
-// pause and resume go around each use of the answer's header.
-func (u *upload) pause() {
-	if u != nil && u.reading != nil {
-		u.reading.Lock()
+// fault is broken for a request that has failed. The server ends the context of a client that has gone
+// before the stream learns why, if it is reading at all.
+func (u *upload) fault(request context.Context) error {
+	if u.streaming() == nil || !errors.Is(request.Err(), context.Canceled) {
+		return u.broken()
 	}
+	u.settle()
+	if u.spool.Err() == nil {
+		return clientsFault(io.ErrUnexpectedEOF)
+	}
+	return u.broken()
 }
 
-func (u *upload) resume() {
-	if u != nil && u.reading != nil {
-		u.reading.Unlock()
+func (u *upload) streaming() *stream {
+	if u == nil {
+		return nil
+	}
+	return u.stream
+}
+
+// settle waits for the Read of a stream that is about to fail.
+func (u *upload) settle() {
+	if s := u.streaming(); s != nil {
+		u.spool.Close()
+		s.await()
 	}
 }
 
 // interrupt ends a Read that waits for an HTTP/1 client. After a panic the server gives the
 // connection's buffer to another without waiting for that.
 func (u *upload) interrupt(w http.ResponseWriter) {
-	if u == nil || u.stage != streamed {
-		return
-	}
-	u.spool.Close()
-	if http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) == nil {
-		select {
-		case <-u.pumped:
-		case <-time.After(time.Second): // it waits for something else
-		}
+	if u.streaming() != nil && http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) == nil {
+		u.settle()
 	}
 }
 
@@ -188,7 +151,9 @@ func (u *upload) close() {
 	if u == nil {
 		return
 	}
-	if u.spool.Close(); u.closer != nil {
+	u.spool.Close()
+	u.stream.bar()
+	if u.closer != nil {
 		u.closer.Close()
 	}
 }

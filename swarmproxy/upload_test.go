@@ -133,23 +133,113 @@ func TestClientsFaultIsNotTheChilds(t *testing.T) {
 	}
 }
 
+// wrapped hides the type of a request's body, as middleware that counts bytes does.
+func wrapped(h http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.Clone(r.Context())
+		r.Body = io.NopCloser(r.Body)
+		h.ServeHTTP(w, r)
+	})
+}
+
+func timed(h http.Handler) http.Handler { return http.TimeoutHandler(h, time.Minute, "") }
+
+// finalAnswer skips those of 1xx, and fails on any that is malformed.
+func (w *wire) finalAnswer() string {
+	for {
+		if answer := w.answer(); !strings.HasPrefix(answer, "10") {
+			return answer
+		}
+	}
+}
+
+const hint = "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
+
 // http.MaxBytesReader edits the answer's header from the goroutine that reads.
 func TestLimitIsReachedAsAnEarlyAnswerBegins(t *testing.T) {
-	s := openBehind(t, limited, streaming, swarm.Pool{Runner: rawServer(func(w *wire) {
-		w.request()
-		w.say("HTTP/1.1 401 Unauthorized\r\nA: 1\r\nB: 2\r\nContent-Length: 0\r\n\r\n")
-		_, _ = io.Copy(io.Discard, w)
-	})})
-	var clients sync.WaitGroup
-	for i := range 50 {
-		clients.Go(func() {
-			client := s.dial(postOf+"%s", 1001, noise(1000))
-			time.Sleep(time.Duration(i) * 100 * time.Microsecond)
-			client.say("x")
-			assert.Regexp(t, "^(401|413)", client.answer())
-		})
+	for _, inner := range []func(http.Handler) http.Handler{func(h http.Handler) http.Handler { return h }, wrapped, timed} {
+		s := openBehind(t, func(h http.Handler) http.Handler { return limited(inner(h)) }, streaming, swarm.Pool{Runner: rawServer(func(w *wire) {
+			w.request()
+			w.say(hint + "HTTP/1.1 401 Unauthorized\r\nA: 1\r\nB: 2\r\nContent-Length: 0\r\n\r\n")
+			_, _ = io.Copy(io.Discard, w)
+		})})
+		var clients sync.WaitGroup
+		for i := range 50 {
+			clients.Go(func() {
+				client := s.dial(postOf+"%s", 1001, noise(1000))
+				time.Sleep(time.Duration(i) * 100 * time.Microsecond)
+				client.say("x")
+				assert.Regexp(t, "^(401|413)", client.finalAnswer())
+			})
+		}
+		clients.Wait()
 	}
-	clients.Wait()
+}
+
+func TestHintsDoNotCrossAContinue(t *testing.T) {
+	s := open(t, streaming, swarm.Pool{Runner: rawServer(func(w *wire) {
+		for r := w.request(); r != nil; r = w.request() {
+			w.say("%s", strings.Repeat(hint, 50))
+			_, _ = io.Copy(io.Discard, r.Body)
+			w.say(noContent)
+		}
+	})})
+	for range 50 {
+		client := s.dial("POST / HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n")
+		require.Equal(t, "100", client.answer())
+		client.say("body")
+		assert.Equal(t, "204", client.finalAnswer())
+	}
+}
+
+func TestHintIsNotTakenForTheStatus(t *testing.T) {
+	s := openBehind(t, timed, defaults, swarm.Pool{Runner: rawServer(func(w *wire) {
+		w.request()
+		w.say(hint + "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+	})})
+	assert.Equal(t, "404", s.get("/"))
+}
+
+func TestStreamOfHTTP2ThatIsBrokenOffIsTheClientsFault(t *testing.T) {
+	arrived, statuses := make(chan struct{}), make(chan int)
+	s := open(t, swarmproxy.Options{
+		StreamBodies: true, ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, status int, _ error) { statuses <- status },
+	}, swarm.Pool{Runner: server(func(_ http.ResponseWriter, r *http.Request) {
+		arrived <- struct{}{}
+		_, _ = io.Copy(io.Discard, r.Body)
+	})})
+	client := s.h2c()
+	for range 100 {
+		body, unfinished := io.Pipe()
+		go func() {
+			<-arrived
+			unfinished.CloseWithError(io.ErrUnexpectedEOF)
+		}()
+		assert.Contains(t, summary(client.Do(s.request(http.MethodPost, "/", body))), "unexpected EOF")
+		require.Equal(t, http.StatusBadRequest, <-statuses)
+	}
+}
+
+// The child reads no body, and sends one after any header, but only once the next request has come.
+func TestWhatAChildLeavesBehindReachesNoOtherClient(t *testing.T) {
+	s := open(t, defaults, swarm.Pool{Runner: rawServer(func(w *wire) {
+		for r := w.request(); r != nil; r = w.request() {
+			if r.URL.Path == "/own" {
+				w.say("HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nown")
+				continue
+			}
+			w.say("HTTP/1.1 %s X\r\nContent-Length: 0\r\n\r\n", r.URL.Path[1:])
+			_, _ = w.in.Discard(int(r.ContentLength))
+			w.request()
+			w.say("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nother")
+		}
+	})})
+	for _, c := range []struct{ method, status, body string }{
+		{http.MethodHead, "200", ""}, {http.MethodPost, "403", "x"}, {http.MethodPut, "302", "x"}, {http.MethodGet, "200", "x"},
+	} {
+		assert.Equal(t, c.status, s.answer(s.request(c.method, "/"+c.status, strings.NewReader(c.body))))
+		assert.Equal(t, "200 own", s.post("/own", nil), c)
+	}
 }
 
 func TestRewriteCanReplaceTheBody(t *testing.T) {

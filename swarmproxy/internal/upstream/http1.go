@@ -123,8 +123,22 @@ func (h *http1Conn) Send(r *Request) (*http.Response, error) {
 	if answer.StatusCode == http.StatusSwitchingProtocols {
 		return answer, h.switchProtocols(answer)
 	}
-	h.reusable = !answer.Close
+	h.reusable = !answer.Close && staysInStep(r, answer)
 	return answer, nil
+}
+
+// staysInStep is false where simple servers often leave bytes behind: a body that they had no use
+// for, which they then take for a request, or one that they send after the answer to a HEAD. Either
+// would give the connection's next client an answer that is not its own.
+func staysInStep(r *Request, answer *http.Response) bool {
+	switch r.Method {
+	case http.MethodHead:
+		return false
+	case http.MethodPost, http.MethodPut, http.MethodPatch:
+		return r.Length == 0 || answer.StatusCode < http.StatusMultipleChoices
+	default:
+		return r.Length == 0
+	}
 }
 
 func (h *http1Conn) explainSilence(err error) error {

@@ -125,6 +125,7 @@ type http2Conn struct {
 	mu       sync.Mutex
 	opener   *call
 	awaiting map[uint32]*call // that have had no answer, by stream
+	last     uint32           // the highest stream that the child may take, which a GOAWAY lowers
 }
 
 // openHTTP2 waits for the child's settings, which say how many streams it allows.
@@ -135,7 +136,7 @@ func (c *Child) openHTTP2(want Want) (*http2Conn, error) {
 	}
 	conn.watch.Store(watchAlways)
 	h := &http2Conn{
-		conn: conn, out: frames{skip: prefaceLength}, awaiting: map[uint32]*call{},
+		conn: conn, out: frames{skip: prefaceLength}, awaiting: map[uint32]*call{}, last: maxStream,
 		greeted: make(chan struct{}), broken: make(chan struct{}), turn: make(chan struct{}, 1),
 	}
 	transport := &http.Transport{
@@ -199,6 +200,9 @@ func (h *http2Conn) sent(f frame) {
 		if c := h.opener; c != nil {
 			delete(h.awaiting, c.stream) // that was the late frame of a call which had been cancelled
 			c.stream, h.awaiting[f.stream] = f.stream, c
+			if f.stream > h.last {
+				c.fate = refused
+			}
 		}
 	}
 }
@@ -210,8 +214,9 @@ func (h *http2Conn) received(f frame) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if f.kind == frameGoAway {
+		h.last = min(h.last, f.word&maxStream)
 		for stream, c := range h.awaiting {
-			if stream > f.word&maxStream {
+			if stream > h.last {
 				c.fate = refused
 			}
 		}

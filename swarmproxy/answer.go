@@ -25,6 +25,9 @@ func (x *exchange) Inform(status int, from http.Header) {
 		final := maps.Clone(header)
 		clear(header)
 		passHeader(header, from)
+		// This sends nothing, but has the server of HTTP/2 copy the map. Otherwise it may still be
+		// reading that when WriteHeader returns for a client that has left, which would end the host.
+		header["Content-Length"] = nil
 		x.w.WriteHeader(status)
 		clear(header)
 		maps.Copy(header, final)

@@ -143,7 +143,9 @@ func (x *exchange) refuse(cause error) {
 	if !left && (status >= http.StatusInternalServerError || status == http.StatusRequestEntityTooLarge) {
 		x.log.failed(status, x.in.Method, cause)
 	}
-	x.upload.streaming().bar()
+	if x.upload.streaming().bar(x.w) {
+		x.w.Header().Set("Connection", "close")
+	}
 	if status == http.StatusServiceUnavailable {
 		x.w.Header().Set("Retry-After", "1")
 	}
@@ -179,5 +181,5 @@ func (x *exchange) closeAfterIfNeeded() {
 func (x *exchange) finish() {
 	x.closeLink(false)
 	x.lease.Cancel()
-	x.upload.close()
+	x.upload.close(x.w)
 }

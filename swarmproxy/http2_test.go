@@ -1,11 +1,14 @@
 package swarmproxy_test
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
+	"net/textproto"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -193,4 +196,26 @@ func TestCallThatCrossesAGoAwayIsSentAgain(t *testing.T) {
 	}
 	calling.Wait()
 	assert.EqualValues(t, clients*each, runs.Load())
+}
+
+// The race detector shows it if the server still reads a hint's header when the proxy has gone on.
+func TestClientOfHTTP2LeavesWhileItIsSentHints(t *testing.T) {
+	s := open(t, swarmproxy.Options{Protocol: swarmproxy.HTTP1}, swarm.Pool{Runner: rawServer(func(w *wire) {
+		w.request()
+		w.say("%s", strings.Repeat("HTTP/1.1 103 Early Hints\r\n"+strings.Repeat("Link: </a>\r\n", 30)+"\r\n", 20))
+		w.request()
+	})})
+	client := s.h2c()
+	var clients sync.WaitGroup
+	for range 8 {
+		clients.Go(func() {
+			for range 100 {
+				ctx, leave := context.WithCancel(t.Context())
+				ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(int, textproto.MIMEHeader) error { leave(); return nil }})
+				assert.Contains(t, summary(client.Do(s.request(http.MethodGet, "/", nil).WithContext(ctx))), "canceled")
+				leave()
+			}
+		})
+	}
+	clients.Wait()
 }

@@ -103,7 +103,7 @@ func (x *exchange) rewrite(header http.Header) *http.Request {
 	out := x.in.WithContext(x.in.Context())
 	out.URL, out.Header, out.Body, out.Close = new(*x.in.URL), header.Clone(), nil, false
 	if out.URL.Scheme = "http"; x.in.Body != nil && x.in.ContentLength != 0 {
-		out.Body = io.NopCloser(x.in.Body)
+		out.Body = clientsBody{x.in.Body}
 	}
 	r := &httputil.ProxyRequest{In: x.in, Out: out}
 	x.options.Rewrite(r)
@@ -121,6 +121,11 @@ func (x *exchange) rewrite(header http.Header) *http.Request {
 	}
 	return out
 }
+
+// clientsBody is the body that Rewrite is given. It is for the server to close.
+type clientsBody struct{ io.Reader }
+
+func (clientsBody) Close() error { return nil }
 
 // target returns the path and the query as the client wrote them, unless the host has changed them.
 func target(r *http.Request) (string, error) {

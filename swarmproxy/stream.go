@@ -23,17 +23,18 @@ type stream struct {
 	pumped       chan struct{} // is closed when the goroutine has ended
 	continuing   atomic.Bool   // "100 Continue" may be on its way
 
-	mu    sync.Mutex // is held during a Read that is guarded
-	guard guard      // written by the handler's goroutine, under mu
+	mu    sync.Mutex // is held during each Read, unless it is unguarded
+	guard guard      // is written by the handler's goroutine, under mu
 }
 
-// guard is how a Read is kept apart from the answer's header.
+// guard is how a Read is kept apart from the answer.
 type guard uint8
 
 const (
-	unguarded guard = iota // it cannot touch the header, or that has been sent
+	unguarded guard = iota // it cannot touch the answer
 	guarded
-	barred // the header is the middleware's again, so nothing more is read
+	headerSent // it can only mark the connection to be closed
+	barred     // nothing more is read
 )
 
 var limitedBody = reflect.TypeOf(http.MaxBytesReader(nil, nil, 0))
@@ -67,10 +68,10 @@ func (x *exchange) beginStream(read int64) {
 func (s *stream) Read(p []byte) (n int, err error) {
 	s.mu.Lock()
 	guard := s.guard
-	if guard == guarded {
-		defer s.mu.Unlock()
-	} else {
+	if guard == unguarded {
 		s.mu.Unlock()
+	} else {
+		defer s.mu.Unlock()
 	}
 	if guard == barred {
 		return 0, io.ErrClosedPipe
@@ -103,23 +104,37 @@ func (s *stream) apart(use func()) {
 }
 
 // beginAnswer calls write, which sets the final header. Middleware may hold that back, so a guarded
-// stream has it flushed. If it cannot be, the guard stays until the handler returns.
+// stream has it flushed.
 func (x *exchange) beginAnswer(write func()) {
 	s := x.upload.streaming()
 	s.apart(func() {
 		write()
 		if s.isGuarded() && canFlush(x.w) {
 			_ = x.flush() // the next write fails too
-			s.guard = unguarded
+			s.guard = headerSent
 		}
 	})
 }
 
-// bar is for a handler that is about to return.
-func (s *stream) bar() {
-	if s.isGuarded() {
-		s.apart(func() { s.guard = barred })
+// bar ends the reading of a guarded stream, and reports whether it has broken the connection for that.
+func (s *stream) bar(w http.ResponseWriter) (broken bool) {
+	if s == nil || s.guard == unguarded {
+		return false
 	}
+	if !s.mu.TryLock() {
+		if broken = cutRead(w); !broken && s.guard == headerSent {
+			return false
+		}
+		s.mu.Lock()
+	}
+	defer s.mu.Unlock()
+	s.guard = barred
+	return broken
+}
+
+// cutRead fails a Read that waits for an HTTP/1 client, if the middleware allows that.
+func cutRead(w http.ResponseWriter) bool {
+	return http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) == nil
 }
 
 // await returns when the goroutine has ended, which the caller has given it cause to.

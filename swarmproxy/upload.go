@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/swarm/swarm/swarmproxy/internal/spool"
 	"github.com/swarm/swarm/swarmproxy/internal/upstream"
@@ -33,7 +32,7 @@ const (
 
 func (x *exchange) newUpload(r *http.Request) *upload {
 	u := &upload{spool: x.store.New(spool.Vital, maxUnknownBody), source: r.Body, length: max(r.ContentLength, -1)}
-	if r != x.in {
+	if _, kept := r.Body.(clientsBody); r != x.in && !kept {
 		u.closer = r.Body
 	}
 	return u
@@ -94,8 +93,8 @@ func (u *upload) answered() {
 	}
 }
 
-// arrived reports whether the body has been read from the client to its end. A stream that has passed
-// through Rewrite may be another body, and so does not tell.
+// arrived reports whether the body has been read from the client to its end. A stream that Rewrite
+// has set does not tell.
 func (u *upload) arrived() bool {
 	return u != nil && errors.Is(u.spool.Err(), io.EOF) && (u.stream == nil || u.closer == nil)
 }
@@ -112,9 +111,9 @@ func (u *upload) broken() error {
 }
 
 // fault is broken for a request that has failed. The server ends the context of a client that has gone
-// before the stream learns why, if it is reading at all.
+// before the stream learns why. A stream that waits for the child is not the client's fault.
 func (u *upload) fault(request context.Context) error {
-	if u.streaming() == nil || !errors.Is(request.Err(), context.Canceled) {
+	if u.streaming() == nil || !errors.Is(request.Err(), context.Canceled) || u.spool.Stalled() {
 		return u.broken()
 	}
 	u.settle()
@@ -142,17 +141,19 @@ func (u *upload) settle() {
 // interrupt ends a Read that waits for an HTTP/1 client. After a panic the server gives the
 // connection's buffer to another without waiting for that.
 func (u *upload) interrupt(w http.ResponseWriter) {
-	if u.streaming() != nil && http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) == nil {
+	if u.streaming() != nil && cutRead(w) {
 		u.settle()
 	}
 }
 
-func (u *upload) close() {
+func (u *upload) close(w http.ResponseWriter) {
 	if u == nil {
 		return
 	}
 	u.spool.Close()
-	u.stream.bar()
+	if u.spool.Err() == nil {
+		u.stream.bar(w)
+	}
 	if u.closer != nil {
 		u.closer.Close()
 	}

@@ -258,3 +258,37 @@ func TestRewriteCanReplaceTheBody(t *testing.T) {
 		assert.Equal(t, c.want, s.post("/", strings.NewReader("the old one")), c)
 	}
 }
+
+func TestRefusalDoesNotWaitForAnUploadThatHasPaused(t *testing.T) {
+	s := openBehind(t, wrapped, streaming, swarm.Pool{Runner: rawServer(func(w *wire) { w.request() })})
+	assert.Equal(t, "502 Bad Gateway", s.dial(postOf+"part", 100).answer())
+}
+
+func TestConnectionIsKeptAfterAStreamThatRewriteLeavesAlone(t *testing.T) {
+	s := openBehind(t, wrapped, swarmproxy.Options{StreamBodies: true, Rewrite: func(*httputil.ProxyRequest) {}}, swarm.Pool{Runner: server(checksum)})
+	client := s.dial("")
+	for range 20 {
+		client.say(postOf+"body", 4)
+		require.Equal(t, summed([]byte("body")), client.answer())
+	}
+}
+
+func TestChildThatReadsNoStreamIsToBlameWhenItsClientLeaves(t *testing.T) {
+	statuses := make(chan int, 1000)
+	s := open(t, swarmproxy.Options{
+		StreamBodies: true, ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, status int, _ error) { statuses <- status },
+	}, swarm.Pool{Runner: server(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })})
+	client, body := s.h2c(), noise(32<<20)
+	// A client that leaves before the sockets to the child are full gets the blame, so it tries again.
+	require.Eventually(t, func() bool {
+		ctx, leave := context.WithCancel(t.Context())
+		defer time.AfterFunc(200*time.Millisecond, leave).Stop()
+		summary(client.Do(s.request(http.MethodPost, "/", bytes.NewReader(body)).WithContext(ctx)))
+		select {
+		case status := <-statuses:
+			return status == http.StatusBadGateway
+		case <-time.After(time.Second):
+			return false
+		}
+	}, time.Minute, time.Millisecond)
+}

@@ -150,6 +150,13 @@ func (p *Spool) Err() error {
 	return p.end
 }
 
+// Stalled reports whether Pump waits for the reader to make room.
+func (p *Spool) Stalled() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.overflow) > 0
+}
+
 // Open returns a reader from the start, and closes any earlier one. Closing it ends a Read that waits.
 // Open may be called again only while the spool is Whole.
 func (p *Spool) Open() io.ReadCloser {

@@ -5,7 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/plan"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Apply makes the given pools the swarm's only pools. It adds those that are new,
@@ -26,27 +27,34 @@ import (
 // declares something else supersedes the call. An Update, a Scale or a Remove does
 // so for one pool.
 func (s *Swarm) Apply(pools ...Pool) *Op {
-	releases, programs := make([]*core.Release, len(pools)), make([]*program, len(pools))
-	var errs []error
-	for i, p := range pools {
-		var err error
-		if releases[i], programs[i], err = s.prepare(p); err != nil {
-			errs = append(errs, err)
-		} else if p.Version == "" && programs[i].opaque() {
-			errs = append(errs, core.PoolError(p.Name, errNeedsVersion))
-		}
+	releases, programs, err := s.prepareAll(pools, true)
+	if err == nil {
+		releases, err = plan.InOrder(releases)
 	}
-	if len(errs) > 0 {
-		return newOp().end(joinErrors(errs...))
-	}
-	// The core checks this too, but so a host learns of every bad set before the call returns.
-	if err := core.CheckSet(releases); err != nil {
+	if err != nil {
 		return newOp().end(err)
 	}
 	if op := s.handover.declare(releases, programs); op != nil {
 		return op
 	}
-	return s.sendWith(&core.Call{Verb: core.Apply, Releases: releases}, programs...)
+	return s.sendWith(&step.Call{Verb: step.Apply, Releases: releases}, programs...)
+}
+
+// prepareAll is prepare for a whole set. One that is to be compared with another needs versions.
+func (s *Swarm) prepareAll(pools []Pool, compared bool) ([]*step.Release, []*program, error) {
+	releases, programs := make([]*step.Release, len(pools)), make([]*program, len(pools))
+	var errs []error
+	for i, p := range pools {
+		var err error
+		releases[i], programs[i], err = s.prepare(p)
+		if err == nil && compared && p.Version == "" && programs[i].opaque() {
+			err = step.PoolError(p.Name, errNeedsVersion)
+		}
+		if err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return releases, programs, joinErrors(errs...)
 }
 
 var errNeedsVersion = errors.New("it needs a Version, since no fingerprint tells Apply or a handover when its Runner has changed")
@@ -65,14 +73,10 @@ type ApplyError struct {
 	Pools map[string]error
 }
 
-func applyError(shortfalls []core.Shortfall) *ApplyError {
+func applyError(shortfalls []step.Shortfall) *ApplyError {
 	e := &ApplyError{Pools: make(map[string]error, len(shortfalls))}
 	for _, short := range shortfalls {
-		result := core.Result{Failure: short.Failure}
-		if short.Cause != nil {
-			result.Err = short.Cause
-		}
-		e.Pools[short.Pool] = opError(result)
+		e.Pools[short.Pool] = opError(step.Result{Err: short.Err, Failure: short.Failure})
 	}
 	return e
 }

@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
-	"github.com/swarm/swarm/internal/transfer"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
 )
 
 // BackoffOptions sets the delays between retries. The defaults give way to the
@@ -74,13 +74,13 @@ func notNilPointer[T any](field string, value T) error {
 // options.
 type Backoff[K comparable] struct {
 	opts    BackoffOptions
-	now     func() core.Instant // counts from the first failure, unless a swarm has set it
+	now     func() step.Instant // counts from the first failure, unless a swarm has set it
 	random  rand.PCG
 	streaks map[K]streak
 }
 
 type streak struct {
-	due      core.Instant // meaningful while pending
+	due      step.Instant // meaningful while pending
 	failures int
 	pending  bool
 }
@@ -107,7 +107,7 @@ func (b *Backoff[K]) Fail(key K, lifetime time.Duration) time.Duration {
 		b.opts, _ = b.opts.resolve() // for the zero Backoff; NewBackoff has checked any other
 		clock := clockOrSystem(b.opts.Clock)
 		origin := clock.Now()
-		b.now = func() core.Instant { return core.Instant(clock.Now().Sub(origin)) }
+		b.now = func() step.Instant { return step.Instant(clock.Now().Sub(origin)) }
 	}
 	s := b.streaks[key]
 	if lifetime >= b.opts.ResetAfter {
@@ -169,14 +169,14 @@ func (b *Backoff[K]) Clear(key K) {
 // slotBackoff is a pool's Backoff, as the core asks it.
 type slotBackoff struct{ *Backoff[int] }
 
-func (s *Swarm) newSlotBackoff(string) core.Backoff {
+func (s *Swarm) newSlotBackoff(string) step.Backoff {
 	b := newBackoff[int](BackoffOptions{}, rand.Uint64())
-	b.now = func() core.Instant { return s.core.Now }
+	b.now = func() step.Instant { return s.core.Now }
 	return slotBackoff{b}
 }
 
 // Fail takes its options from the child that failed, since those of a pool change.
-func (b slotBackoff) Fail(slot int, healthy time.Duration, d core.Delays) time.Duration {
+func (b slotBackoff) Fail(slot int, healthy time.Duration, d step.Delays) time.Duration {
 	b.opts.Base, b.opts.Cap, b.opts.ResetAfter, b.opts.Jitter = d.Base, d.Cap, d.ResetAfter, d.Jitter
 	return b.Backoff.Fail(slot, healthy)
 }
@@ -185,15 +185,15 @@ func (b slotBackoff) Remaining(slot int) time.Duration { return b.remaining(slot
 
 func (b slotBackoff) Streak(slot int) int { return b.streaks[slot].failures }
 
-func (b slotBackoff) save() map[int]transfer.Streak {
-	saved := make(map[int]transfer.Streak, len(b.streaks))
+func (b slotBackoff) save() map[int]wire.Streak {
+	saved := make(map[int]wire.Streak, len(b.streaks))
 	for slot, s := range b.streaks {
-		saved[slot] = transfer.Streak{Due: s.due, Failures: s.failures, Pending: s.pending}
+		saved[slot] = wire.Streak{Due: s.due, Failures: s.failures, Pending: s.pending}
 	}
 	return saved
 }
 
-func (b slotBackoff) load(saved map[int]transfer.Streak) {
+func (b slotBackoff) load(saved map[int]wire.Streak) {
 	b.streaks = make(map[int]streak, len(saved))
 	for slot, s := range saved {
 		b.streaks[slot] = streak{due: s.Due, failures: s.Failures, pending: s.Pending}

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/mailbox"
 )
 
@@ -22,7 +22,7 @@ const signalBuffer = 16
 type Child struct {
 	swarm                   *Swarm
 	program                 *program
-	id                      core.ChildID
+	id                      step.ChildID
 	slot, index, generation int
 
 	running     mailbox.Context  // of the runner
@@ -82,31 +82,31 @@ func (c *Child) Clock() Clock { return c.swarm.clock }
 // Ready reports that the child can do its work. Only the first call counts.
 func (c *Child) Ready() {
 	if !c.ready.Swap(true) {
-		c.report(core.Input{Report: core.ReportReady})
+		c.report(step.Input{Report: step.ReportReady})
 	}
 }
 
 // Heartbeat reports that the child is alive and well.
-func (c *Child) Heartbeat() { c.measure(core.Input{Report: core.ReportHeartbeat}) }
+func (c *Child) Heartbeat() { c.measure(step.Input{Report: step.ReportHeartbeat}) }
 
 // SetPID reports the child's process id, for status and events.
-func (c *Child) SetPID(pid int) { c.report(core.Input{Report: core.ReportPID, Number: int64(pid)}) }
+func (c *Child) SetPID(pid int) { c.report(step.Input{Report: step.ReportPID, Number: int64(pid)}) }
 
 // SetMemory reports the memory that the child uses now.
 func (c *Child) SetMemory(bytes int64) {
-	c.measure(core.Input{Report: core.ReportMemory, Number: bytes})
+	c.measure(step.Input{Report: step.ReportMemory, Number: bytes})
 }
 
 // SetStatus reports what the child is doing. The text is shown in Status, and in
 // the error if the child then misses its ReadyTimeout or HeartbeatTimeout.
 func (c *Child) SetStatus(text string) {
-	c.measure(core.Input{Report: core.ReportStatus, Text: core.Clip(text, core.MaxText)})
+	c.measure(step.Input{Report: step.ReportStatus, Text: step.Clip(text, step.MaxText)})
 }
 
 // Extend gives a child that is starting or stopping at least d from now to finish
 // doing so.
 func (c *Child) Extend(d time.Duration) {
-	c.measure(core.Input{Report: core.ReportExtend, Number: int64(d)})
+	c.measure(step.Input{Report: step.ReportExtend, Number: int64(d)})
 }
 
 // Died reports that the child can no longer work, although Run still has to clean
@@ -117,7 +117,7 @@ func (c *Child) Extend(d time.Duration) {
 // nil, or else if Run returns an error.
 func (c *Child) Died(cause error) {
 	if !c.died.Swap(true) {
-		c.report(core.Input{Report: core.ReportDied, Cause: describe(cause)})
+		c.report(step.Input{Report: step.ReportDied, Cause: describe(cause)})
 	}
 }
 
@@ -125,7 +125,7 @@ func (c *Child) Died(cause error) {
 // event.
 func (c *Child) Warn(err error) {
 	if err != nil {
-		c.report(core.Input{Report: core.ReportWarning, Cause: describe(err)})
+		c.report(step.Input{Report: step.ReportWarning, Cause: describe(err)})
 	}
 }
 
@@ -192,24 +192,24 @@ func (c *Child) signalChan() chan os.Signal {
 	return c.signals
 }
 
-func (c *Child) report(in core.Input) {
+func (c *Child) report(in step.Input) {
 	in.Child = c.id
 	c.swarm.inbox.Report(in)
 }
 
-func (c *Child) measure(in core.Input) {
+func (c *Child) measure(in step.Input) {
 	in.Child = c.id
 	c.swarm.inbox.Measure(in)
 }
 
-func (s *Swarm) startChild(a *core.Action) *Child {
+func (s *Swarm) startChild(a *step.Action) *Child {
 	c := &Child{swarm: s, program: s.programs[a.Latest], id: a.Child, slot: a.Slot, index: a.Index, generation: a.Generation}
 	go c.run(s.runner(a.Release, a.Latest))
 	return c
 }
 
 // runner is the one that a release's next child gets.
-func (s *Swarm) runner(release, latest core.ReleaseID) Runner {
+func (s *Swarm) runner(release, latest step.ReleaseID) Runner {
 	runs := s.programs[latest]
 	if latest != release && runs.fingerprint == "" {
 		// Nothing shows that a later Update's runner is the same release, and it has had no rollout.
@@ -224,13 +224,13 @@ func (c *Child) run(runner Runner) {
 		why := outcome(&c.running, err)
 		c.running.Cancel()
 		c.exited.Cancel()
-		c.report(core.Input{Report: core.ReportExit, Cause: why})
+		c.report(step.Input{Report: step.ReportExit, Cause: why})
 	})
 }
 
 // serve is the goroutine of the child's Serve hook.
 func (c *Child) serve(ctx context.Context) {
 	guard(func() error { return c.program.pool.Serve(ctx, c) }, func(err error) {
-		c.report(core.Input{Report: core.ReportServed, Cause: outcome(ctx, err)})
+		c.report(step.Input{Report: step.ReportServed, Cause: outcome(ctx, err)})
 	})
 }

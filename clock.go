@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Clock is the source of time for a swarm's decisions. Wherever an option is a
@@ -58,18 +58,18 @@ type alarm struct {
 	ring  func()
 	rang  atomic.Bool
 
-	at   core.Instant
+	at   step.Instant
 	stop func() bool
 }
 
 func (a *alarm) init(clock Clock, epoch time.Time, wake func()) {
-	a.clock, a.epoch, a.at = clock, epoch, core.Never
+	a.clock, a.epoch, a.at = clock, epoch, step.Never
 	a.ring = func() { a.rang.Store(true); wake() }
 }
 
 // set moves the alarm. A coarse clock may ring before it shows the time, and then
 // the timer is set again.
-func (a *alarm) set(at core.Instant) {
+func (a *alarm) set(at step.Instant) {
 	if at == a.at && !a.rang.Load() {
 		return
 	}
@@ -78,7 +78,7 @@ func (a *alarm) set(at core.Instant) {
 	}
 	a.rang.Store(false)
 	a.at, a.stop = at, nil
-	if at == core.Never {
+	if at == step.Never {
 		return
 	}
 	if wait := a.until(at); wait > 0 {
@@ -90,7 +90,7 @@ func (a *alarm) set(at core.Instant) {
 	a.ring()
 }
 
-func (a *alarm) until(at core.Instant) time.Duration {
+func (a *alarm) until(at step.Instant) time.Duration {
 	if _, system := a.clock.(systemClock); system {
 		return time.Duration(at) - time.Since(a.epoch) // which spares reading the wall clock
 	}

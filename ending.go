@@ -5,7 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/pool"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // ShutdownRunner is a [Runner] that keeps something open for its next child, such as
@@ -30,12 +31,12 @@ type ending struct {
 	untold map[string][]ShutdownRunner // by pool; guarded by ticking
 	calls  atomic.Int32                // of OnShutdown, under way
 	killed atomic.Bool
-	since  *core.Instant // when the last child ended; guarded by ticking
+	since  *step.Instant // when the last child ended; guarded by ticking
 }
 
 // begin notes the runners, since the swarm forgets old releases as it shuts down. Only the
 // first call counts.
-func (e *ending) begin(programs map[core.ReleaseID]*program) {
+func (e *ending) begin(programs map[step.ReleaseID]*program) {
 	if e.begun.Swap(true) {
 		return
 	}
@@ -58,14 +59,14 @@ func (s *Swarm) tellRunners() {
 	if len(s.ending.untold) == 0 || !s.ending.final() {
 		return
 	}
-	for p := range s.core.All() {
-		runners := s.ending.untold[p.Name]
+	for p := range s.core.Pools.All() {
+		runners := s.ending.untold[p.Name()]
 		if runners == nil || s.runsChildOf(p) {
 			continue
 		}
-		delete(s.ending.untold, p.Name)
+		delete(s.ending.untold, p.Name())
 		for _, r := range runners {
-			s.tell(r, p.Name)
+			s.tell(r, p.Name())
 		}
 	}
 }
@@ -83,7 +84,7 @@ func (s *Swarm) tell(r ShutdownRunner, pool string) {
 
 // lingerUntil is called once the last child has ended. It returns until when Run is to wait for
 // detached leases and calls of OnShutdown, each of which wakes the loop as it ends.
-func (s *Swarm) lingerUntil() core.Instant {
+func (s *Swarm) lingerUntil() step.Instant {
 	e := &s.ending
 	if e.since == nil {
 		e.since = new(s.core.Now)
@@ -92,18 +93,18 @@ func (s *Swarm) lingerUntil() core.Instant {
 	if e.calls.Load() > 0 {
 		wait = flushTimeout
 	}
-	for p := range s.core.All() {
-		if r := s.routers.byPool[p.Name]; r != nil && !e.killed.Load() && !r.Delivered(s.inbox.Ring) {
-			wait = max(wait, p.Want.DrainTimeout())
+	for p := range s.core.Pools.All() {
+		if r := s.routers.byPool[p.Name()]; r != nil && !e.killed.Load() && !r.Delivered(s.inbox.Ring) {
+			wait = max(wait, p.Deployment().Wanted().DrainTimeout)
 		}
 	}
 	return e.since.Add(wait)
 }
 
 // runsChildOf reports whether the pool has a child whose context has not ended.
-func (s *Swarm) runsChildOf(p *core.Pool) bool {
+func (s *Swarm) runsChildOf(p *pool.Pool) bool {
 	for ch := range p.Children {
-		if c := s.children[ch.ID]; c != nil && c.running.Err() == nil {
+		if c := s.children[ch.ID()]; c != nil && c.running.Err() == nil {
 			return true
 		}
 	}

@@ -10,38 +10,38 @@ import (
 	"strings"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // These errors are returned wrapped. Test for them with [errors.Is].
 var (
 	// ErrUnknownPool is returned when no pool has the given name, or that pool is
 	// being removed.
-	ErrUnknownPool = core.ErrUnknownPool
+	ErrUnknownPool = step.ErrUnknownPool
 	// ErrSuperseded is returned by an Op when a later call has replaced it.
-	ErrSuperseded = core.ErrSuperseded
+	ErrSuperseded = step.ErrSuperseded
 	// ErrHeldUp is the error of a pool that Apply has not changed, because it is
 	// waiting for another pool.
-	ErrHeldUp = core.ErrHeldUp
+	ErrHeldUp = step.ErrHeldUp
 	// ErrShutdown is returned by an Op, WaitReady or Acquire when the swarm is
 	// shutting down.
-	ErrShutdown = core.ErrShutdown
+	ErrShutdown = step.ErrShutdown
 	// ErrGaveUp is returned when a slot has failed and will not be restarted.
-	ErrGaveUp = core.ErrGaveUp
+	ErrGaveUp = step.ErrGaveUp
 	// ErrReadyTimeout is the error of a child that missed its ReadyTimeout.
-	ErrReadyTimeout = core.ErrReadyTimeout
+	ErrReadyTimeout = step.ErrReadyTimeout
 	// ErrHeartbeatTimeout is the error of a child that missed its HeartbeatTimeout.
-	ErrHeartbeatTimeout = core.ErrHeartbeatTimeout
+	ErrHeartbeatTimeout = step.ErrHeartbeatTimeout
 	// ErrWorkFailed is the error of a replacement when most of its leases failed
 	// during Settle.
-	ErrWorkFailed = core.ErrWorkFailed
+	ErrWorkFailed = step.ErrWorkFailed
 	// ErrKilled is returned by Run when the shutdown had to kill a child, because
 	// it had not stopped within its StopTimeout or its share of
 	// Options.ShutdownTimeout.
-	ErrKilled = core.ErrKilled
+	ErrKilled = step.ErrKilled
 	// ErrAbandoned is returned by Run when a child, a Serve hook or a Schedule's
 	// Next was still running after the swarm had stopped waiting for it.
-	ErrAbandoned = core.ErrAbandoned
+	ErrAbandoned = step.ErrAbandoned
 	// ErrUnflushed is returned by Run when the journal or the log had not taken all
 	// events 5 s after the last child ended, or by the end of
 	// Options.ShutdownTimeout.
@@ -102,7 +102,7 @@ type RolloutError struct {
 }
 
 // opError makes an error anew for each Op, so none changes once the host has it.
-func opError(result core.Result) error {
+func opError(result step.Result) error {
 	if len(result.Shortfalls) > 0 {
 		return joinErrors(result.Err, applyError(result.Shortfalls))
 	}
@@ -122,10 +122,10 @@ func opError(result core.Result) error {
 	return joinErrors(result.Err, failure)
 }
 
-func rolloutError(f *core.Failure) *RolloutError {
+func rolloutError(f *step.Failure) *RolloutError {
 	e := &RolloutError{Pool: f.Pool, Slot: f.Slot, Attempts: f.Attempts, Err: f.Cause, Probation: f.Probation, RolledBack: f.RolledBack}
 	if back := f.Rollback; back != nil {
-		e.Rollback = &core.Cause{Err: back.Cause, Text: rolloutError(back).summary()}
+		e.Rollback = &step.Cause{Err: back.Cause, Text: rolloutError(back).summary()}
 	}
 	return e
 }
@@ -166,7 +166,7 @@ type CriticalError struct {
 	Err      error
 }
 
-func criticalError(f *core.Failure) error {
+func criticalError(f *step.Failure) error {
 	if f == nil {
 		return nil
 	}
@@ -193,44 +193,44 @@ const maxStack = 16 << 10
 
 // describe reads an error for the core. Its methods are the host's code, so that
 // happens off the loop.
-func describe(err error) (why *core.Cause) {
+func describe(err error) (why *step.Cause) {
 	if err == nil {
 		return nil
 	}
-	why = &core.Cause{Err: err, Code: -1}
+	why = &step.Cause{Err: err, Code: -1}
 	defer func() {
 		if recover() != nil { // such as a nil pointer in an error value, which fmt copes with
-			why.Text = core.Clip(fmt.Sprint(err), core.MaxText)
+			why.Text = step.Clip(fmt.Sprint(err), step.MaxText)
 		}
 	}()
-	why.Text = core.Clip(err.Error(), core.MaxText)
+	why.Text = step.Clip(err.Error(), step.MaxText)
 	if e, ok := errors.AsType[*PanicError](err); ok {
-		why.Stack = core.Clip(e.Stack, maxStack)
+		why.Stack = step.Clip(e.Stack, maxStack)
 	} else if e, ok := errors.AsType[*ExitError](err); ok {
-		why.Code, why.Signal = e.Code, core.Clip(e.Signal, maxLabel)
+		why.Code, why.Signal = e.Code, step.Clip(e.Signal, maxLabel)
 	}
 	if errors.Is(err, ErrDoNotRestart) {
-		why.Kind = core.CauseFinal
+		why.Kind = step.CauseFinal
 	}
 	return why
 }
 
 // outcome describes what a runner or a hook returned. It is nil if ctx has ended, and
 // err says no more than that.
-func outcome(ctx context.Context, err error) (why *core.Cause) {
+func outcome(ctx context.Context, err error) (why *step.Cause) {
 	if why = describe(err); why == nil || ctx.Err() == nil {
 		return why
 	}
 	defer func() { _ = recover() }() // as in describe
-	why.Kind = core.CauseStopping
+	why.Kind = step.CauseStopping
 	switch {
 	case why.Stack != "":
 	case everyLeaf(err, saysCanceled) || errors.Unwrap(err) == nil && saysClosed(err):
 		return nil
 	case everyLeaf(err, func(err error) bool { return saysCanceled(err) || saysClosed(err) }) && !lostAWrite(err):
-		why.Kind = core.CauseClosed
+		why.Kind = step.CauseClosed
 	case errors.As(err, new(*ExitError)) || errors.As(err, new(interface{ ExitCode() int })): // as that of os/exec has
-		why.Kind = core.CauseStatus
+		why.Kind = step.CauseStatus
 	}
 	return why
 }

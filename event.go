@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Kind is the type of an [Event].
@@ -98,7 +98,7 @@ type Event struct {
 }
 
 // fill sets all but the ID, the time and the node.
-func (e *Event) fill(from *core.Event) {
+func (e *Event) fill(from *step.Event) {
 	e.Kind, e.Pool, e.Slot, e.Generation, e.Version = Kind(from.Kind), from.Pool, from.Slot, from.Generation, from.Version
 	e.Child, e.PID, e.Reason, e.Delay, e.Count = uint64(from.Child), from.PID, from.Reason, from.Delay, from.Count
 	if why := from.Cause; why != nil {

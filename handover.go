@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/swarm/swarm/internal/chans"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/transfer"
+	"github.com/swarm/swarm/internal/wire"
 )
 
 // Handover lets a host replace its program and keep its child processes. Package proc has the
@@ -37,7 +38,8 @@ type handover struct {
 	running context.Context
 	stop    context.CancelFunc
 
-	leasesSince time.Time // when they were first held
+	leasesSince    time.Time // when they were first held
+	inheritedPools int
 }
 
 // handoverStage says what the driver leaves undone. In all but the first, it refuses calls.
@@ -82,21 +84,22 @@ func (h *handover) View(look func(*transfer.Snapshot[*Child, Runner])) {
 // snapshot needs ticking.
 func (h *handover) snapshot() *transfer.Snapshot[*Child, Runner] {
 	s := &transfer.Snapshot[*Child, Runner]{
-		State: transfer.State{
-			Core: h.core.State, Numbers: h.numbers.Load(),
-			Streaks: map[string]map[int]transfer.Streak{}, Addresses: map[core.ChildID][2]string{},
+		State: wire.State{
+			Core: h.core.Save(), Numbers: h.numbers.Load(),
+			Streaks: map[string]map[int]wire.Streak{}, Addresses: map[step.ChildID][2]string{},
 		},
-		Children: map[core.ChildID]*Child{}, Runners: map[core.ReleaseID]Runner{},
+		Children: map[step.ChildID]*Child{}, Runners: map[step.ReleaseID]Runner{},
 	}
-	for p := range h.core.All() {
-		s.Streaks[p.Name] = p.Backoff().(slotBackoff).save()
-		for _, r := range p.Releases {
+	for p := range h.core.Pools.All() {
+		s.Streaks[p.Name()] = p.Backoff().(slotBackoff).save()
+		for r := range p.Deployment().Releases {
 			s.Runners[r.ID] = h.runner(r.ID, r.Latest)
 		}
 		for ch := range p.Children {
-			s.Children[ch.ID] = h.children[ch.ID]
-			if network, address := h.children[ch.ID].Address(); network != "" {
-				s.Addresses[ch.ID] = [2]string{network, address}
+			c := h.children[ch.ID()]
+			s.Children[c.id] = c
+			if network, address := c.Address(); network != "" {
+				s.Addresses[c.id] = [2]string{network, address}
 			}
 		}
 	}
@@ -108,7 +111,7 @@ func (h *handover) Rest(ctx context.Context) error {
 		h.enter(resting)
 	}
 	h.awaitCalls(ctx) // one that has changed a pool
-	if err := h.enqueue(&core.Call{Verb: core.Rest, Pools: h.tiedPools()}).Wait(ctx); ctx.Err() == nil {
+	if err := h.enqueue(&step.Call{Verb: step.Rest, Pools: h.tiedPools()}).Wait(ctx); ctx.Err() == nil {
 		if err != nil {
 			return err
 		}
@@ -124,9 +127,10 @@ func (h *handover) Rest(ctx context.Context) error {
 func (h *handover) tiedPools() []string {
 	h.ticking.Lock()
 	tied, children := h.uncarried(), slices.Collect(maps.Values(h.children))
-	for p := range h.core.All() {
-		if runner := h.runner(p.Want.Programs()); runner != nil && !h.host.Carries(runner) {
-			tied = append(tied, p.Name)
+	for p := range h.core.Pools.All() {
+		r := p.Deployment().Wanted()
+		if runner := h.runner(r.ID, r.Latest); runner != nil && !h.host.Carries(runner) {
+			tied = append(tied, p.Name())
 		}
 	}
 	h.ticking.Unlock()
@@ -141,10 +145,10 @@ func (h *handover) tiedPools() []string {
 
 // uncarried names the pool of each child whose runner ends with the program. It needs ticking.
 func (h *handover) uncarried() (pools []string) {
-	for p := range h.core.All() {
+	for p := range h.core.Pools.All() {
 		for ch := range p.Children {
-			if !h.host.Carries(h.runner(ch.Programs())) {
-				pools = append(pools, p.Name)
+			if r := ch.Place().Release; !h.host.Carries(h.runner(r.ID, r.Latest)) {
+				pools = append(pools, p.Name())
 			}
 		}
 	}
@@ -164,9 +168,9 @@ func (h *handover) drainLeases(ctx context.Context) error {
 		h.leasesSince = h.clock.Now()
 		h.enter(holdingLeases)
 	}
-	for p := range h.core.All() {
-		if r := h.routers.byPool[p.Name]; r != nil {
-			drains = append(drains, drain{p.Name, r.Hold(), p.Want.DrainTimeout()})
+	for p := range h.core.Pools.All() {
+		if r := h.routers.byPool[p.Name()]; r != nil {
+			drains = append(drains, drain{p.Name(), r.Hold(), p.Deployment().Wanted().DrainTimeout})
 		}
 	}
 	h.ticking.Unlock()
@@ -230,7 +234,7 @@ func (h *handover) Resume() {
 }
 
 func (h *handover) Abort(why error) {
-	h.inbox.Report(core.Input{Call: &core.Call{Verb: core.Abort, Cause: describe(why)}})
+	h.inbox.Report(step.Input{Call: &step.Call{Verb: step.Abort, Cause: describe(why)}})
 	h.ticking.Lock()
 	defer h.ticking.Unlock()
 	h.enter(normal)

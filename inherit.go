@@ -4,16 +4,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/swarm/swarm/internal/core"
-	"github.com/swarm/swarm/internal/transfer"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
 )
 
 // link notes the host's handover, if it has one, and returns the state that is inherited. A trial
 // must leave no trace, so it gets neither the host's journal nor its logger.
-func (s *Swarm) link(o *Options) *transfer.State {
+func (s *Swarm) link(o *Options) *wire.State {
 	if o.Handover == nil || o.Handover.Link() == nil {
 		return nil
 	}
@@ -31,14 +31,14 @@ func (s *Swarm) link(o *Options) *transfer.State {
 
 // join is the last step of New, so a host can call that again if it fails. With no pools, New
 // declares nothing, unless there is nothing to declare them for.
-func (h *handover) join(inherited *transfer.State, releases []*core.Release, programs []*program) error {
+func (h *handover) join(inherited *wire.State, releases []*step.Release, programs []*program) error {
 	if h == nil {
 		return nil
 	}
 	if err := h.host.Join(h); err != nil {
 		return fmt.Errorf("swarm: Options.Handover: %w", err)
 	}
-	if inherited != nil && (len(releases) > 0 || !slices.ContainsFunc(inherited.Core.Pools, (*core.Pool).Exists)) {
+	if inherited != nil && (len(releases) > 0 || h.inheritedPools == 0) {
 		h.declare(releases, programs)
 	} else if inherited != nil && !h.host.Trial() {
 		h.reminder = h.clock.AfterFunc(declareWithin, func() {
@@ -53,41 +53,40 @@ const declareWithin = 5 * time.Second
 
 // inherit is begin for a swarm that goes on from the old program's. The time between the two does
 // not count.
-func (h *handover) inherit(state *transfer.State, releases []*core.Release) error {
-	if err := core.CheckSet(releases); err != nil {
-		return err
-	}
+func (h *handover) inherit(state *wire.State) {
 	h.enter(undeclared)
-	c := core.Inherit(state.Core, func(pool string) core.Backoff {
+	c := core.Inherit(&state.Core, func(pool string) step.Backoff {
 		b := h.newSlotBackoff(pool)
 		b.(slotBackoff).load(state.Streaks[pool])
 		delete(state.Streaks, pool) // the name may be given to another pool
 		return b
 	})
+	h.inheritedPools = c.Pools.Len()
 	if h.host.Trial() {
-		return h.begin(nil, nil)
+		h.begin(nil, nil)
+		return
 	}
 	h.core, h.epoch = c, h.epoch.Add(-time.Duration(c.Now))
-	for p := range c.All() {
-		for _, r := range p.Releases {
+	for p := range c.Pools.All() {
+		for r := range p.Deployment().Releases {
 			h.programs[r.ID] = &program{id: r.ID, fingerprint: r.Fingerprint, pool: Pool{
-				Name: p.Name, Version: r.Version,
+				Name: r.Pool, Version: r.Version,
 				ReadyTimeout: r.ReadyTimeout, StopTimeout: r.StopTimeout, HeartbeatTimeout: r.HeartbeatTimeout, MaxMemory: r.MaxMemory,
 			}}
 		}
 		for ch := range p.Children {
-			child := &Child{swarm: h.Swarm, program: h.programs[ch.ReleaseID], id: ch.ID, slot: ch.Slot(), index: ch.Index, generation: ch.Number}
-			if address, ok := state.Addresses[ch.ID]; ok {
+			at := ch.Place()
+			child := &Child{swarm: h.Swarm, program: h.programs[at.Release.ID], id: ch.ID(), slot: at.Slot, index: at.Index, generation: at.Generation}
+			if address, ok := state.Addresses[child.id]; ok {
 				child.address = &address
 			}
-			h.children[ch.ID] = child
+			h.children[child.id] = child
 		}
 	}
-	return nil
 }
 
 // declare is for each Apply. It returns nil unless it has dealt with the call.
-func (h *handover) declare(releases []*core.Release, programs []*program) *Op {
+func (h *handover) declare(releases []*step.Release, programs []*program) *Op {
 	if h == nil {
 		return nil
 	}
@@ -97,20 +96,20 @@ func (h *handover) declare(releases []*core.Release, programs []*program) *Op {
 	case h.host.Trial():
 		h.host.Declared()
 		h.enter(normal)
-		h.inbox.Stop(core.Shutdown)
+		h.inbox.Stop(step.Shutdown)
 		h.Tick()
 		return newOp().end(nil)
 	case h.in(undeclared):
 		h.adopt(releases, programs)
 		defer h.goOn()
-		return h.enqueue(&core.Call{Verb: core.Apply, Releases: releases}, programs...)
+		return h.enqueue(&step.Call{Verb: step.Apply, Releases: releases}, programs...)
 	default:
 		return nil
 	}
 }
 
 // shutDown needs no declaration: children are adopted only to be stopped.
-func (h *handover) shutDown(verb core.Verb) {
+func (h *handover) shutDown(verb step.Verb) {
 	h.declaring.Lock()
 	defer h.declaring.Unlock()
 	if h.stop(); h.in(undeclared) {
@@ -136,35 +135,35 @@ func (h *handover) goOn() {
 }
 
 // adopt gives the inherited releases what this program has for them, and each child a goroutine.
-func (h *handover) adopt(releases []*core.Release, programs []*program) {
-	declared := make(map[string]int, len(releases))
-	for i, r := range releases {
-		declared[r.Pool] = i
+func (h *handover) adopt(releases []*step.Release, programs []*program) {
+	declared, byID := make(map[string]*step.Release, len(releases)), make(map[step.ReleaseID]*program, len(programs))
+	for i, r := range releases { // the two are in different orders
+		declared[r.Pool], byID[programs[i].id] = r, programs[i]
 	}
 	h.ticking.Lock()
 	defer h.ticking.Unlock()
-	bequests, runners := map[core.ReleaseID]core.Bequest{}, map[*Child]Runner{}
-	for p := range h.core.All() {
-		next, runs := new(core.Release), new(program)
-		if i, ok := declared[p.Name]; ok {
-			next, runs = releases[i], programs[i]
+	bequests, runners := map[step.ReleaseID]step.Bequest{}, map[*Child]Runner{}
+	for p := range h.core.Pools.All() {
+		next, runs := new(step.Release), new(program)
+		if r := declared[p.Name()]; r != nil {
+			next, runs = r, byID[r.ID]
 		}
-		for _, r := range p.Releases {
+		for r := range p.Deployment().Releases {
 			old, runnable := &h.programs[r.ID].pool, true
-			if next.Identical(r) && (r.Version != "" || !runs.opaque()) {
+			if next.Identical(r) {
 				old.Runner, old.Schedule = runs.pool.Runner, runs.pool.Schedule
 			} else {
 				old.Runner, runnable = h.host.Revive(r.ID, runs.pool.Runner)
 				runnable = runnable && !r.Lost
 			}
 			old.Serve = runs.pool.Serve
-			bequests[r.ID] = core.Bequest{Lost: !runnable, Serves: r.Serves && old.Serve != nil}
+			bequests[r.ID] = step.Bequest{Lost: !runnable, Serves: r.Serves && old.Serve != nil}
 		}
 		for ch := range p.Children {
-			runners[h.children[ch.ID]] = h.host.Adopt(ch, runs.pool.Runner)
+			runners[h.children[ch.ID()]] = h.host.Adopt(ch.Save(), runs.pool.Runner)
 		}
 	}
-	h.inbox.Report(core.Input{Call: &core.Call{Verb: core.Adopt, Bequests: bequests}})
+	h.inbox.Report(step.Input{Call: &step.Call{Verb: step.Adopt, Bequests: bequests}})
 	for c, runner := range runners {
 		go c.run(runner)
 	}

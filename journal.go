@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/mailbox"
 )
 
@@ -37,7 +38,7 @@ type journal struct {
 
 	log     *mailbox.Outbox[Event]     // nil if the logger discards everything
 	limit   int                        // Options.Outbox
-	failure atomic.Pointer[core.Cause] // of the last append
+	failure atomic.Pointer[step.Cause] // of the last append
 	refused atomic.Uint64              // events
 
 	// The loop's own.
@@ -67,8 +68,8 @@ func newJournal(ctx context.Context, o Options) (j *journal, err error) {
 
 // publish passes on the events of the core's step, a run at a time.
 func (j *journal) publish(c *core.Core) {
-	if c.Size() > j.slots {
-		if j.slots = c.Size(); j.builtIn != nil {
+	if c.Pools.Size() > j.slots {
+		if j.slots = c.Pools.Size(); j.builtIn != nil {
 			j.builtIn.grow(journalKeeps + eventsPerSlot*j.slots)
 		}
 	}
@@ -91,7 +92,7 @@ func (j *journal) publish(c *core.Core) {
 	}
 }
 
-func (j *journal) translate(c *core.Core, to []Event, from []core.Event) {
+func (j *journal) translate(c *core.Core, to []Event, from []step.Event) {
 	for i := range to {
 		j.last.N++
 		e := &to[i]
@@ -109,7 +110,7 @@ func (j *journal) flushed(wake func()) bool {
 
 // unflushed tells of the events that are still in the outboxes.
 func (j *journal) unflushed() (errs []error) {
-	left := func(outbox *mailbox.Outbox[Event], name string, why *core.Cause) {
+	left := func(outbox *mailbox.Outbox[Event], name string, why *step.Cause) {
 		if outbox == nil {
 			return
 		}
@@ -176,7 +177,7 @@ func (j *journal) deliver(ctx context.Context, batch []Event) {
 
 // salvage delivers what it can of a batch that the store refuses. An event that
 // is refused by itself gives its place to a KindLost.
-func (j *journal) salvage(ctx context.Context, batch []Event, why *core.Cause) {
+func (j *journal) salvage(ctx context.Context, batch []Event, why *step.Cause) {
 	if half := len(batch) / 2; half > 0 {
 		j.deliver(ctx, batch[:half])
 		j.deliver(ctx, batch[half:])

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/lease"
 )
 
@@ -138,7 +138,7 @@ func (s *Swarm) acquire(ctx context.Context, pool string, retry *lease.Lease[*Ch
 	if held == nil && err == nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		err = core.PoolError(pool, fmt.Errorf("no child is ready: %w: %w", ctx.Err(), s.core.WhyNoChild(pool)))
+		err = step.PoolError(pool, fmt.Errorf("no child is ready: %w: %w", ctx.Err(), s.core.Pools.WhyNoChild(pool)))
 	}
 	return Lease{held}, err
 }
@@ -174,12 +174,12 @@ func (s *Swarm) beginRouting(pool string) (*lease.Router[*Child], error) {
 	if r := s.routers.byPool[pool]; r != nil {
 		return r, nil
 	}
-	if err := s.core.BeginRouting(pool); err != nil {
+	if err := s.core.Pools.BeginRouting(pool); err != nil {
 		return nil, err
 	}
 	r := lease.NewRouter(lease.Swarm[*Child]{
 		Inbox: s.inbox,
-		Now:   func() core.Instant { return core.Instant(s.clock.Now().Sub(s.epoch)) },
+		Now:   func() step.Instant { return step.Instant(s.clock.Now().Sub(s.epoch)) },
 		Dead:  func(c *Child) bool { return c.died.Load() || c.running.Err() != nil },
 	}, pool)
 	for _, route := range s.core.Out.Routes {
@@ -196,10 +196,10 @@ func (s *Swarm) beginRouting(pool string) (*lease.Router[*Child], error) {
 
 // applyRoutes comes before anyone can see the step, so that a child which has been seen to
 // be ready can be acquired.
-func (s *Swarm) applyRoutes(routes []core.Route) {
+func (s *Swarm) applyRoutes(routes []step.Route) {
 	for _, route := range routes {
 		s.routers.byPool[route.Pool].Apply(route, s.children[route.Child])
-		if route.Change == core.RouteEnd {
+		if route.Change == step.RouteEnd {
 			s.routers.mu.Lock()
 			delete(s.routers.byPool, route.Pool)
 			s.routers.mu.Unlock()

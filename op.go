@@ -8,14 +8,15 @@ import (
 	"sync"
 
 	"github.com/swarm/swarm/internal/chans"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Op is the result of a call that changes a swarm. It ends when the change is
 // complete, with new children ready and old ones gone, or with an error that says
 // why it will not be. The change is made whether or not anyone waits for the Op.
 type Op struct {
-	request *request // until a tick takes it up
+	call     *step.Call // these two until a tick takes it up
+	programs []*program // of an Update or an Apply
 
 	// decided is closed when the Op has ended, or has joined an earlier one that will
 	// end in the same way. That one does not refer to it, so repeated calls do not pile up.
@@ -68,11 +69,6 @@ func (o *Op) Wait(ctx context.Context) error {
 	}
 }
 
-type request struct {
-	call     *core.Call
-	programs []*program // of an Update or an Apply
-}
-
 func newOp() *Op { return &Op{decided: make(chan struct{})} }
 
 // leader is the Op that holds the result of one that is decided.
@@ -109,26 +105,26 @@ func (o *Op) join(earlier *Op) {
 // trying. If one has already given up, the Op returns [ErrGaveUp].
 func (s *Swarm) Scale(pool string, slots int) *Op {
 	if err := checkSlots(slots); err != nil {
-		return newOp().end(core.PoolError(pool, err))
+		return newOp().end(step.PoolError(pool, err))
 	}
-	return s.send(core.Call{Verb: core.Scale, Pool: pool, Number: max(slots, 0)})
+	return s.send(step.Call{Verb: step.Scale, Pool: pool, Number: max(slots, 0)})
 }
 
 // Remove stops the pool's children and forgets the pool. It fails if another
 // pool needs this one.
 func (s *Swarm) Remove(pool string) *Op {
-	return s.send(core.Call{Verb: core.Remove, Pool: pool})
+	return s.send(step.Call{Verb: step.Remove, Pool: pool})
 }
 
 // Pause keeps the pool from starting children until Resume is called. Those that
 // are running go on. A call that has to start a child waits until then.
 func (s *Swarm) Pause(pool string) *Op {
-	return s.send(core.Call{Verb: core.Pause, Pool: pool})
+	return s.send(step.Call{Verb: step.Pause, Pool: pool})
 }
 
 // Resume lets a paused pool start children again.
 func (s *Swarm) Resume(pool string) *Op {
-	return s.send(core.Call{Verb: core.Resume, Pool: pool})
+	return s.send(step.Call{Verb: step.Resume, Pool: pool})
 }
 
 // Signal relays sig to the pool's children through [Child.Signals]. A child
@@ -136,23 +132,23 @@ func (s *Swarm) Resume(pool string) *Op {
 // ready. The Op does not wait for children to act.
 func (s *Swarm) Signal(pool string, sig os.Signal) *Op {
 	if sig == nil {
-		return newOp().end(core.PoolError(pool, errors.New("the signal is nil")))
+		return newOp().end(step.PoolError(pool, errors.New("the signal is nil")))
 	}
-	return s.send(core.Call{Verb: core.Relay, Pool: pool, Signal: core.Signal{Name: core.Clip(sig.String(), maxLabel), Value: sig}})
+	return s.send(step.Call{Verb: step.Relay, Pool: pool, Signal: step.Signal{Name: step.Clip(sig.String(), maxLabel), Value: sig}})
 }
 
-func (s *Swarm) send(call core.Call) *Op { return s.sendWith(&call) }
+func (s *Swarm) send(call step.Call) *Op { return s.sendWith(&call) }
 
-func (s *Swarm) sendWith(call *core.Call, programs ...*program) *Op {
+func (s *Swarm) sendWith(call *step.Call, programs ...*program) *Op {
 	if err := s.handover.refusal(); err != nil {
 		return newOp().end(call.Error(err))
 	}
 	return s.enqueue(call, programs...)
 }
 
-func (s *Swarm) enqueue(call *core.Call, programs ...*program) *Op {
+func (s *Swarm) enqueue(call *step.Call, programs ...*program) *Op {
 	op := newOp()
-	call.Op, op.request = core.OpID(s.numbers.Add(1)), &request{call, programs}
+	call.Op, op.call, op.programs = step.OpID(s.numbers.Add(1)), call, programs
 	if !s.inbox.Call(call, op) {
 		op.end(call.Error(ErrShutdown))
 	}
@@ -161,14 +157,14 @@ func (s *Swarm) enqueue(call *core.Call, programs ...*program) *Op {
 
 // takeUp notes what the numbers in the Op's call stand for.
 func (s *Swarm) takeUp(op *Op) {
-	s.ops[op.request.call.Op] = op
-	for _, runs := range op.request.programs {
+	s.ops[op.call.Op] = op
+	for _, runs := range op.programs {
 		s.programs[runs.id] = runs
 	}
-	op.request = nil
+	op.call, op.programs = nil, nil
 }
 
-func (s *Swarm) endOp(result core.Result) {
+func (s *Swarm) endOp(result step.Result) {
 	op := s.ops[result.Op]
 	delete(s.ops, result.Op)
 	if result.Joins != 0 {

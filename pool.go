@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // MaxSlots is the most slots that one pool may have.
@@ -19,7 +19,7 @@ const MaxSlots = 100_000
 
 // NoSlots is the value of [Pool.Slots] for a pool with no slots, since 0 means the
 // default.
-const NoSlots = core.NoSlots
+const NoSlots = step.NoSlots
 
 const maxLabel = 256 // bytes in the name of a pool, a version or a node
 
@@ -162,14 +162,14 @@ type Limit struct {
 // program is the part of a Pool that the core must not see, and what a child is
 // told of the rest. It never changes.
 type program struct {
-	id          core.ReleaseID
+	id          step.ReleaseID
 	pool        Pool // with its defaults, and the runner's own copy if it offers one
 	fingerprint string
 }
 
 // prepare checks a pool, and splits it for the core and the driver. It runs the
 // host's code, so it stays off the loop.
-func (s *Swarm) prepare(p Pool) (*core.Release, *program, error) {
+func (s *Swarm) prepare(p Pool) (*step.Release, *program, error) {
 	if strings.TrimSpace(p.Name) == "" {
 		return nil, nil, errors.New("swarm: a pool's Name is empty")
 	}
@@ -180,10 +180,10 @@ func (s *Swarm) prepare(p Pool) (*core.Release, *program, error) {
 		p.Policy = Never
 	}
 	if err := cmp.Or(p.checkRanges(), p.checkSchedule(), p.checkAgreement(), p.checkRunner(), p.resolveBackoff(s.clock)); err != nil {
-		return nil, nil, core.PoolError(p.Name, err)
+		return nil, nil, step.PoolError(p.Name, err)
 	}
 	p.setDefaults()
-	runs := &program{id: core.ReleaseID(s.numbers.Add(1)), pool: p}
+	runs := &program{id: step.ReleaseID(s.numbers.Add(1)), pool: p}
 	runs.pool.Runner, runs.fingerprint = snapshot(p.Runner)
 	return runs.release(), runs, nil
 }
@@ -217,20 +217,20 @@ func (p *Pool) setDefaults() {
 	p.Needs = slices.Compact(slices.Sorted(slices.Values(p.Needs)))
 }
 
-func (runs *program) release() *core.Release {
+func (runs *program) release() *step.Release {
 	p := &runs.pool
-	return &core.Release{
+	return &step.Release{
 		ID: runs.id, Pool: p.Name, Version: p.Version, Fingerprint: runs.fingerprint, Mute: p.mute(),
 		Slots: p.Slots, Serves: p.Serve != nil, Scheduled: p.Schedule != nil, Needs: p.Needs,
-		Settings: core.Settings{
-			Policy:      core.Policy(p.Policy),
-			Delays:      core.Delays{Base: p.Backoff.Base, Cap: p.Backoff.Cap, ResetAfter: p.Backoff.ResetAfter, Jitter: p.Backoff.Jitter},
+		Settings: step.Settings{
+			Policy:      step.Policy(p.Policy),
+			Delays:      step.Delays{Base: p.Backoff.Base, Cap: p.Backoff.Cap, ResetAfter: p.Backoff.ResetAfter, Jitter: p.Backoff.Jitter},
 			GiveUpAfter: p.GiveUpAfter, Critical: p.Critical,
 
 			ReadyTimeout: p.ReadyTimeout, StopTimeout: p.StopTimeout, DrainTimeout: p.DrainTimeout, HeartbeatTimeout: p.HeartbeatTimeout,
 
 			Surge: p.Surge, Attempts: p.Attempts, Settle: p.Settle, ProbationTime: max(p.Probation, 0), MaxAge: p.MaxAge, MaxMemory: p.MaxMemory,
-			IdleTimeout: p.IdleTimeout, Limit: core.Limit(p.Limit),
+			IdleTimeout: p.IdleTimeout, Limit: step.Limit(p.Limit),
 			StopFirst: p.StopFirst, RollBackLate: p.RollBackLate, OneForAll: p.OneForAll, RestForOne: p.RestForOne,
 		},
 	}

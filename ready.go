@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // WaitReady waits until every slot of the named pools is ready or has finished.
@@ -24,12 +24,12 @@ func (s *Swarm) WaitReady(ctx context.Context, pools ...string) error {
 	watch := s.watches.Add(pools)
 	defer s.watches.Remove(watch)
 	for !s.core.Stopping() {
-		wait, lagging, err := s.core.Readiness(pools)
+		wait, lagging, err := s.core.Pools.Readiness(pools)
 		if !wait {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
-			return fmt.Errorf("swarm: not ready: %w: %w", err, s.core.Lags(pools))
+			return fmt.Errorf("swarm: not ready: %w: %w", err, s.core.Pools.Lags(pools))
 		}
 		watch.Lagging = lagging
 		s.awaitUnlocked(ctx, watch.Woken)
@@ -67,7 +67,7 @@ func (s *Swarm) awaitUnlocked(ctx context.Context, news <-chan struct{}) {
 
 // wakeWaiters follows a step, in which the core has come to see so many calls. The
 // caller holds mu.
-func (s *Swarm) wakeWaiters(news []core.News, calls uint64) {
+func (s *Swarm) wakeWaiters(news []step.News, calls uint64) {
 	s.watches.Tell(news)
 	if s.sawCall != nil && calls != s.calls {
 		close(s.sawCall)
@@ -80,5 +80,5 @@ func (s *Swarm) wakeWaiters(news []core.News, calls uint64) {
 func (s *Swarm) condition() (ready, stopping bool, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.core.Ready(), s.core.Stopping(), criticalError(s.core.Critical)
+	return s.core.Pools.Ready(), s.core.Stopping(), criticalError(s.core.Critical)
 }

@@ -1,8 +1,8 @@
 package swarm
 
-import "github.com/swarm/swarm/internal/core"
+import "github.com/swarm/swarm/internal/core/step"
 
-// These calls begin a rollout. Its rules are in internal/core/rollout.go.
+// These calls begin a rollout. Its rules are in internal/core/pool/rollout.go.
 
 // Restart replaces all the pool's children in a rollout, without changing its
 // release. It also starts slots again that are done or have given up. If the new
@@ -11,13 +11,13 @@ import "github.com/swarm/swarm/internal/core"
 //
 // For a job, Restart stops any run that is going, and then acts as [Swarm.RunNow].
 func (s *Swarm) Restart(pool string) *Op {
-	return s.send(core.Call{Verb: core.Restart, Pool: pool})
+	return s.send(step.Call{Verb: step.Restart, Pool: pool})
 }
 
 // RestartSlot is like [Swarm.Restart] for one slot. The pool's generation does not
 // change.
 func (s *Swarm) RestartSlot(pool string, slot int) *Op {
-	return s.send(core.Call{Verb: core.RestartSlot, Pool: pool, Number: slot})
+	return s.send(step.Call{Verb: step.RestartSlot, Pool: pool, Number: slot})
 }
 
 // Update moves the pool named p.Name to a new release in a rollout, or adds the
@@ -32,7 +32,7 @@ func (s *Swarm) Update(p Pool) *Op {
 	if err != nil {
 		return newOp().end(err)
 	}
-	return s.sendWith(&core.Call{Verb: core.Update, Pool: p.Name, Release: release}, runs)
+	return s.sendWith(&step.Call{Verb: step.Update, Pool: p.Name, Release: release}, runs)
 }
 
 // Verdict returns an Op that ends with the probation of the pool's latest Update.
@@ -40,5 +40,5 @@ func (s *Swarm) Update(p Pool) *Op {
 // failed, in its rollout or later, the Op returns a [*RolloutError] once any
 // rollback is over. A later Update supersedes it.
 func (s *Swarm) Verdict(pool string) *Op {
-	return s.send(core.Call{Verb: core.Verdict, Pool: pool})
+	return s.send(step.Call{Verb: step.Verdict, Pool: pool})
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Schedule says when a job runs. The schedules of github.com/robfig/cron implement
@@ -37,7 +37,7 @@ func (d every) Next(t time.Time) time.Time { return t.Add(time.Duration(d)) }
 // run does, with a [*RolloutError] if it has failed. The times of later runs do not
 // change.
 func (s *Swarm) RunNow(pool string) *Op {
-	return s.send(core.Call{Verb: core.RunNow, Pool: pool})
+	return s.send(step.Call{Verb: step.RunNow, Pool: pool})
 }
 
 func (p *Pool) checkSchedule() error {
@@ -65,8 +65,8 @@ func (p *Pool) checkSchedule() error {
 
 // ask has a Schedule answer the core's question, off the loop. A release that only the host's
 // last program has declared has no next run.
-func (s *Swarm) ask(q core.Question) {
-	answer, runs := &core.Answer{Number: q.Number}, s.programs[q.Release]
+func (s *Swarm) ask(q step.Question) {
+	answer, runs := &step.Answer{Number: q.Number}, s.programs[q.Release]
 	go guard(func() error {
 		if runs.pool.Schedule != nil {
 			answer.Next = runs.pool.Schedule.Next(q.After.In(s.epoch.Location())).UTC()
@@ -74,6 +74,6 @@ func (s *Swarm) ask(q core.Question) {
 		return nil
 	}, func(err error) {
 		answer.Cause = describe(err)
-		s.inbox.Report(core.Input{Call: &core.Call{Verb: core.Tell, Pool: q.Pool, Answer: answer}})
+		s.inbox.Report(step.Input{Call: &step.Call{Verb: step.Tell, Pool: q.Pool, Answer: answer}})
 	})
 }

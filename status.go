@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/pool"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/lease"
 )
 
@@ -165,10 +168,10 @@ func (s *Swarm) Status() Status { return s.status(slotStatuses) }
 // Summary is like [Swarm.Status], but leaves out each pool's Slots. Its cost grows
 // only with the number of pools.
 func (s *Swarm) Summary() Status {
-	return s.status(func(*core.Core, *core.Pool, core.Instant) []SlotStatus { return nil })
+	return s.status(func(*core.Core, *pool.Pool, step.Instant) []SlotStatus { return nil })
 }
 
-func (s *Swarm) status(slotsOf func(*core.Core, *core.Pool, core.Instant) []SlotStatus) Status {
+func (s *Swarm) status(slotsOf func(*core.Core, *pool.Pool, step.Instant) []SlotStatus) Status {
 	now := s.clock.Now()
 	status := Status{Time: now.UTC(), Node: s.node, Journal: s.journal.status()}
 	s.viewing.Lock()
@@ -176,14 +179,14 @@ func (s *Swarm) status(slotsOf func(*core.Core, *core.Pool, core.Instant) []Slot
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.core
-	status.Ready, status.Stopping, status.Pools = c.Ready(), c.Stopping(), make([]PoolStatus, 0, len(c.Pools))
-	for p := range c.All() {
-		pool := poolStatus(c, p)
-		pool.Slots = slotsOf(c, p, max(c.Now, core.Instant(now.Sub(s.epoch))))
-		if r := s.routers.byPool[p.Name]; r != nil {
-			pool.countLeases(r)
+	status.Ready, status.Stopping, status.Pools = c.Pools.Ready(), c.Stopping(), make([]PoolStatus, 0, c.Pools.Len())
+	for p := range c.Pools.All() {
+		one := poolStatus(c, p)
+		one.Slots = slotsOf(c, p, max(c.Now, step.Instant(now.Sub(s.epoch))))
+		if r := s.routers.byPool[one.Name]; r != nil {
+			one.countLeases(r)
 		}
-		status.Pools = append(status.Pools, pool)
+		status.Pools = append(status.Pools, one)
 	}
 	return status
 }
@@ -193,44 +196,40 @@ func (p *PoolStatus) countLeases(r *lease.Router[*Child]) {
 	for i := range p.Slots {
 		for _, c := range [...]*ChildStatus{&p.Slots[i].ChildStatus, p.Slots[i].Other} {
 			if c != nil {
-				c.Leases = r.OpenOn(core.ChildID(c.Child))
+				c.Leases = r.OpenOn(step.ChildID(c.Child))
 			}
 		}
 	}
 }
 
-func slotStatuses(c *core.Core, p *core.Pool, at core.Instant) []SlotStatus {
-	slots := make([]SlotStatus, 0, len(p.Slots))
-	for _, s := range p.Slots {
-		if s.Shown() {
-			slots = append(slots, slotStatus(c, s, at))
-		}
+func slotStatuses(c *core.Core, p *pool.Pool, at step.Instant) []SlotStatus {
+	slots := make([]SlotStatus, 0, p.Size())
+	for s := range p.Slots {
+		slots = append(slots, slotStatus(c, &s, at))
 	}
 	return slots
 }
 
-func poolStatus(c *core.Core, p *core.Pool) PoolStatus {
+func poolStatus(c *core.Core, p *pool.Pool) PoolStatus {
+	s := p.Status()
 	status := PoolStatus{
-		Name: p.Name, Version: p.Want.Version(), Generation: p.Want.Number, Size: p.Size,
-		Ready: p.Ready(), Serving: p.Serving(), Outdated: p.Outdated(), OnDemand: p.OnDemand(), Asleep: p.Asleep(),
-		Waking: c.Waking(p), Paused: p.Paused, Removing: p.Removing(), Restarts: p.Restarts, Pending: c.Pending(p),
+		Name: p.Name(), Version: p.Deployment().Wanted().Version, Generation: s.Generation, Size: p.Size(),
+		Ready: p.Ready(), Reason: s.Reason, Serving: s.Serving, Outdated: s.Outdated, OnDemand: s.OnDemand, Asleep: s.Asleep,
+		Waking: s.Waking, Paused: s.Paused, Removing: s.Removing, Restarts: s.Restarts, Pending: c.Plan.Pending(p),
 	}
-	if !status.Ready {
-		status.Reason = c.WhyNotReady(p).Error()
-	}
-	if r, ok := c.Progress(p); ok {
+	if r := s.Rollout; r != nil {
 		status.Rollout = &RolloutStatus{Moved: r.Moved, Total: r.Total, Waiting: r.Waiting}
 		if r.Undoing != nil {
 			status.Rollout.RollingBack, status.Rollout.Error = true, rolloutError(r.Undoing).summary()
 		}
 	}
-	if passed, ok := p.Passed(); ok {
-		status.Probation = &ProbationStatus{Passed: passed}
+	if s.Passed != nil {
+		status.Probation = &ProbationStatus{Passed: *s.Passed}
 	}
-	if p.Job != nil {
-		status.Job = jobStatus(p.Job)
+	if s.Job != nil {
+		status.Job = jobStatus(s.Job)
 	}
-	if last := p.History.Last; last.Kind != "" {
+	if last := s.Last; last.Kind != "" {
 		status.LastRollout = &RolloutOutcome{Result: Kind(last.Kind), Time: last.Time, Generation: last.Generation, Version: last.Version}
 		if last.Failure != nil {
 			status.LastRollout.Error = rolloutError(last.Failure).story()
@@ -239,7 +238,7 @@ func poolStatus(c *core.Core, p *core.Pool) PoolStatus {
 	return status
 }
 
-func jobStatus(j *core.Job) *JobStatus {
+func jobStatus(j *pool.JobStatus) *JobStatus {
 	status := &JobStatus{NextRun: j.Next}
 	if j.Run != nil {
 		status.Running = j.Run.Started
@@ -255,32 +254,32 @@ func jobStatus(j *core.Job) *JobStatus {
 	return status
 }
 
-func slotStatus(c *core.Core, s *core.Slot, at core.Instant) SlotStatus {
+func slotStatus(c *core.Core, s *pool.SlotStatus, at step.Instant) SlotStatus {
 	status := SlotStatus{Slot: s.N, Restarts: s.Restarts}
 	if s.Child != nil {
 		status.ChildStatus = childStatus(s.Child, at)
 	} else {
-		next := s.Next()
-		status.ChildStatus = ChildStatus{State: State(s.State()), Generation: next.Number, Version: next.Version()}
+		status.ChildStatus = ChildStatus{State: State(s.State), Generation: s.Generation, Version: s.Version}
 	}
 	if s.Other != nil {
 		status.Other = new(childStatus(s.Other, at))
 	}
 	if last := s.LastExit; last.Cause != nil {
-		if status.LastExit = (&Exit{Time: last.Time}); !last.Clean() {
+		if status.LastExit = (&Exit{Time: last.Time}); last.Cause.Kind != step.CauseClean {
 			status.LastExit.ExitCode, status.LastExit.Signal, status.LastExit.Error = last.Cause.Code, last.Cause.Signal, last.Cause.Text
 		}
 	}
-	if wait := s.RetryIn(); wait > 0 {
-		status.NextRetry = c.Wall.Add(wait)
+	if s.RetryIn > 0 {
+		status.NextRetry = c.Wall.Add(s.RetryIn)
 	}
 	return status
 }
 
-func childStatus(ch *core.Child, at core.Instant) ChildStatus {
+func childStatus(ch *child.Child, at step.Instant) ChildStatus {
+	s, place := ch.Status(at), ch.Place()
 	return ChildStatus{
-		State: State(ch.State()), Generation: ch.Number, Version: ch.Version(), Child: uint64(ch.ID), Index: ch.Index,
-		PID: ch.PID, Uptime: time.Duration(at - ch.StartedAt), Memory: ch.Memory.Bytes, Note: ch.Note, Silence: ch.Silence(at),
+		State: State(s.State), Generation: place.Generation, Version: place.Release.Version, Child: uint64(ch.ID()), Index: place.Index,
+		PID: s.PID, Uptime: s.Uptime, Memory: s.Memory, Note: s.Note, Silence: s.Silence,
 	}
 }
 

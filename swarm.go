@@ -46,6 +46,8 @@ import (
 	"time"
 
 	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/plan"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/lease"
 	"github.com/swarm/swarm/internal/mailbox"
 )
@@ -55,7 +57,7 @@ const flushTimeout = 5 * time.Second
 
 // noDelay is less than a step takes on a real clock. A host that wants restarts at once
 // sets a delay below it, and that is over within the tick.
-const noDelay = core.Instant(time.Microsecond)
+const noDelay = step.Instant(time.Microsecond)
 
 // Options configures a [Swarm]. The zero value has the defaults.
 type Options struct {
@@ -108,12 +110,12 @@ type Swarm struct {
 	// ticking guards the driver's state, and is taken before mu.
 	ticking  sync.Mutex
 	batch    mailbox.Batch[*Op]
-	programs map[core.ReleaseID]*program // these three are what the core's numbers stand for
-	children map[core.ChildID]*Child
-	ops      map[core.OpID]*Op
+	programs map[step.ReleaseID]*program // these three are what the core's numbers stand for
+	children map[step.ChildID]*Child
+	ops      map[step.OpID]*Op
 	alarm    alarm
-	flushBy  core.Instant
-	doneBy   core.Instant // under a ShutdownTimeout
+	flushBy  step.Instant
+	doneBy   step.Instant // under a ShutdownTimeout
 
 	// viewing queues the callers of Status, so that a tick waits for one at most.
 	viewing sync.Mutex
@@ -146,39 +148,34 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 		epoch:    o.Clock.Now(),
 		node:     o.Node,
 		inbox:    mailbox.NewInbox[*Op](),
-		programs: make(map[core.ReleaseID]*program, len(pools)),
-		children: map[core.ChildID]*Child{},
-		ops:      map[core.OpID]*Op{},
+		programs: make(map[step.ReleaseID]*program, len(pools)),
+		children: map[step.ChildID]*Child{},
+		ops:      map[step.OpID]*Op{},
 		routers:  routers{byPool: map[string]*lease.Router[*Child]{}},
-		flushBy:  core.Never,
-		doneBy:   core.Never,
+		flushBy:  step.Never,
+		doneBy:   step.Never,
 	}
 	s.done, s.finish = context.WithCancel(context.Background())
 	inherited := s.link(&o)
-	releases, programs := make([]*core.Release, len(pools)), make([]*program, len(pools))
-	var err error
-	for i, p := range pools {
-		if releases[i], programs[i], err = s.prepare(p); err != nil {
-			return nil, err
-		}
-		if o.Handover != nil && p.Version == "" && programs[i].opaque() {
-			return nil, core.PoolError(p.Name, errNeedsVersion)
-		}
-	}
-	if inherited == nil {
-		err = s.begin(releases, programs)
-	} else {
-		err = s.handover.inherit(inherited, releases)
-	}
+	releases, programs, err := s.prepareAll(pools, o.Handover != nil)
 	if err != nil {
 		return nil, err
 	}
-	s.core.LimitShutdown(o.ShutdownTimeout)
+	ordered, err := plan.InOrder(releases)
+	switch {
+	case err != nil:
+		return nil, err
+	case inherited == nil:
+		s.begin(releases, programs)
+	default:
+		s.handover.inherit(inherited)
+	}
+	s.core.ShutdownTimeout = o.ShutdownTimeout
 	s.alarm.init(s.clock, s.epoch, s.inbox.Ring)
 	if s.journal, err = newJournal(s.done, o); err != nil {
 		return nil, err
 	}
-	if err := s.handover.join(inherited, releases, programs); err != nil {
+	if err := s.handover.join(inherited, ordered, programs); err != nil {
 		s.finish()
 		return nil, err
 	}
@@ -187,12 +184,11 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 }
 
 // begin makes the core of a swarm that has no past.
-func (s *Swarm) begin(releases []*core.Release, programs []*program) (err error) {
+func (s *Swarm) begin(releases []*step.Release, programs []*program) {
 	for _, runs := range programs {
 		s.programs[runs.id] = runs
 	}
-	s.core, err = core.New(s.epoch.UTC(), s.newSlotBackoff, releases)
-	return err
+	s.core = core.New(s.epoch.UTC(), s.newSlotBackoff, releases)
 }
 
 // Run supervises the pools until the swarm has shut down, and then returns
@@ -239,7 +235,7 @@ func (s *Swarm) tick() (running bool) {
 	// Decide.
 	c, out := s.core, &s.core.Out
 	s.mu.Lock()
-	c.Step(core.Instant(now.Sub(s.epoch)), now.UTC(), s.batch.Inputs)
+	c.Step(step.Instant(now.Sub(s.epoch)), now.UTC(), s.batch.Inputs)
 	if next := c.Alarm(); next-c.Now < noDelay && s.alarm.until(next) <= 0 {
 		c.Step(next, c.Wall, nil)
 	}
@@ -289,16 +285,16 @@ func (s *Swarm) Wake() <-chan struct{} { return s.inbox.Wake() }
 //
 // Shutdown does not wait. When the shutdown is over, Run returns and Tick returns
 // false.
-func (s *Swarm) Shutdown() { s.stopAll(core.Shutdown) }
+func (s *Swarm) Shutdown() { s.stopAll(step.Shutdown) }
 
 // Kill is like [Swarm.Shutdown], but kills all children at once, in no order. It
 // also cuts short a shutdown that is in progress.
 func (s *Swarm) Kill() {
 	s.ending.killed.Store(true)
-	s.stopAll(core.Kill)
+	s.stopAll(step.Kill)
 }
 
-func (s *Swarm) stopAll(verb core.Verb) {
+func (s *Swarm) stopAll(verb step.Verb) {
 	if s.handover != nil {
 		s.handover.shutDown(verb)
 	} else {
@@ -316,23 +312,23 @@ func (s *Swarm) Err() error {
 	return s.err
 }
 
-func (s *Swarm) carryOut(a *core.Action) {
-	if a.Order == core.OrderStart {
+func (s *Swarm) carryOut(a *step.Action) {
+	if a.Order == step.OrderStart {
 		s.children[a.Child] = s.startChild(a)
 		return
 	}
 	switch c := s.children[a.Child]; a.Order {
-	case core.OrderServe:
+	case step.OrderServe:
 		c.serving = new(mailbox.Context) // a handover that fails has the hook called again
 		go c.serve(c.serving)
-	case core.OrderDrain:
+	case step.OrderDrain:
 		c.serving.Cancel()
-	case core.OrderStop:
+	case step.OrderStop:
 		c.stopTimeout.Store(int64(a.Timeout))
 		c.running.Cancel()
-	case core.OrderKill:
+	case step.OrderKill:
 		close(c.killedChan())
-	case core.OrderSignal:
+	case step.OrderSignal:
 		select {
 		case c.signalChan() <- a.Signal.Value:
 		default:
@@ -357,12 +353,12 @@ func (s *Swarm) conclude() bool {
 		s.alarm.set(s.flushBy)
 		return false
 	}
-	s.alarm.set(core.Never)
+	s.alarm.set(step.Never)
 	for _, op := range s.inbox.Close() {
-		op.end(op.request.call.Error(ErrShutdown))
+		op.end(op.call.Error(ErrShutdown))
 	}
 	s.mu.Lock()
-	s.err = joinErrors(slices.Concat([]error{criticalError(c.Critical)}, c.Errors(), s.journal.unflushed())...)
+	s.err = joinErrors(slices.Concat([]error{criticalError(c.Critical)}, c.Faults.Errors(), s.journal.unflushed())...)
 	s.mu.Unlock()
 	s.finish()
 	s.inbox.Ring() // another goroutine may be waiting to tick

@@ -5,21 +5,22 @@ import (
 	"os"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
 	"github.com/swarm/swarm/proc/internal/fdio"
 	"github.com/swarm/swarm/proc/internal/notify"
 	"github.com/swarm/swarm/proc/internal/posix"
 )
 
-func (h *handover) Revive(release core.ReleaseID, declared swarm.Runner) (swarm.Runner, bool) {
+func (h *handover) Revive(release step.ReleaseID, declared swarm.Runner) (swarm.Runner, bool) {
 	if plain := h.inherited.Commands[release]; plain != nil {
 		return plain.command(declared, &h.sockets)
 	}
 	return nil, false
 }
 
-func (h *handover) Adopt(child *core.Child, declared swarm.Runner) swarm.Runner {
-	state, wasReady := h.inherited.Children[child.ID], child.ReadyAt != core.Never
+func (h *handover) Adopt(child *wire.Child, declared swarm.Runner) swarm.Runner {
+	state, wasReady := h.inherited.Children[child.ID], child.ReadyAt != step.Never
 	plain := state.Prepared
 	if plain == nil {
 		plain = h.inherited.Commands[child.ReleaseID]

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/transfer"
 	"github.com/swarm/swarm/proc/internal/posix"
 	"github.com/swarm/swarm/proc/internal/succession"
@@ -141,7 +141,7 @@ func (h *handover) holdStill(ctx context.Context, timeout time.Duration, s trans
 		return err
 	}
 	state := newState(snapshot, sockets)
-	state.Forest, state.Children = forest, make(map[core.ChildID]*childState, len(children))
+	state.Forest, state.Children = forest, make(map[step.ChildID]*childState, len(children))
 	for id, c := range snapshot.Children {
 		if state.Children[id] = children[c]; children[c] == nil {
 			return unsettled{fmt.Errorf("pool %q has a child that is starting or ending", c.Pool())}
@@ -155,7 +155,7 @@ func (h *handover) holdStill(ctx context.Context, timeout time.Duration, s trans
 }
 
 func newState(snapshot *transfer.Snapshot[*swarm.Child, swarm.Runner], sockets []succession.Socket) *handoverState {
-	state := &handoverState{Format: stateFormat, Swarm: &snapshot.State, Sockets: sockets, Commands: map[core.ReleaseID]*plainCommand{}}
+	state := &handoverState{Format: stateFormat, Swarm: &snapshot.State, Sockets: sockets, Commands: map[step.ReleaseID]*plainCommand{}}
 	for id, runner := range snapshot.Runners {
 		if c, ok := runner.(Command); ok {
 			state.Commands[id] = plainOf(&c)

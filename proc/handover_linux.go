@@ -11,8 +11,9 @@ import (
 	"sync/atomic"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/transfer"
+	"github.com/swarm/swarm/internal/wire"
 	"github.com/swarm/swarm/proc/internal/address"
 	"github.com/swarm/swarm/proc/internal/posix"
 	"github.com/swarm/swarm/proc/internal/succession"
@@ -30,9 +31,9 @@ const stateFormat = 1
 // no descriptors.
 type handoverState struct {
 	Format   int
-	Swarm    *transfer.State
-	Commands map[core.ReleaseID]*plainCommand
-	Children map[core.ChildID]*childState
+	Swarm    *wire.State
+	Commands map[step.ReleaseID]*plainCommand
+	Children map[step.ChildID]*childState
 	Forest   *posix.ForestState
 	Sockets  []succession.Socket
 	// Descriptors are all that the rest refers to.
@@ -127,7 +128,7 @@ func (h *handover) link() transfer.Host[*swarm.Child, swarm.Runner] { return h }
 
 func (h *handover) Trial() bool { return h.answer != nil }
 
-func (h *handover) Inherited() *transfer.State {
+func (h *handover) Inherited() *wire.State {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.inherited == nil || h.swarm != nil {

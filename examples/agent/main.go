@@ -95,9 +95,6 @@ func run(handover *proc.Handover, path string) (err error) {
 	if err != nil {
 		return err
 	}
-	if len(pools) == 0 {
-		s.Apply() // New with no pools declares nothing
-	}
 	if *check || handover.Trial() {
 		list(os.Stdout, pools, time.Now())
 		return nil

@@ -3,74 +3,41 @@
 // the same output. It knows children, releases and Ops by number, and package swarm
 // maps those to goroutines, runners and handles.
 //
-// Start at [Core.Step]. The exported fields of [State], and of all that it leads
-// to, are the whole state; the others follow from them (see state.go). Outside
-// this package they are only to be read.
+// Start at [Core.Step]. This package has what concerns the swarm as a whole. Its parts are the
+// packages plan, pool and child, each of which may call the next, and step, which all share.
 package core
 
 import (
-	"fmt"
-	"iter"
-	"slices"
 	"time"
 
-	"github.com/swarm/swarm/internal/buffer"
+	"github.com/swarm/swarm/internal/core/plan"
+	"github.com/swarm/swarm/internal/core/pool"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
-// Core is the state of a swarm, and the rules that change it.
+// Core is the state of a swarm. The driver only reads it, but for ShutdownTimeout and Out.
 type Core struct {
-	State
-	// Out is the result of the steps since the last Reset.
-	Out Output
+	step.State
+	Pools    *pool.Set
+	Plan     plan.Plan
+	Critical *step.Failure // began the shutdown
 
-	newBackoff func(pool string) Backoff
-
-	byName   map[string]*Pool   // all but the removed ones
-	children map[ChildID]*Child // those whose runner or hook has not returned
-	limits   map[string][]*Pool // the pools that share each, as they were added
-	timers   timers
-	spare    *Child // is forgotten, and gives its memory to the next one: most starts follow an exit
-
-	followers map[string][]*Pool // by pool, those whose Goal needs it
-
-	dirtySlots []*Slot
-	dirtyPools []*Pool
-
-	live    int             // children that a shutdown waits for
-	slots   int             // wanted by all pools together
-	answers [numAnswers]int // pools, by what WaitReady says of them
+	handover handover
 }
 
-// New returns a core whose first step starts the pools. It calls newBackoff for
+// New returns a core whose first step starts the pools, which are a valid set. It calls newBackoff for
 // each pool that is added, then or later.
-func New(wall time.Time, newBackoff func(pool string) Backoff, releases []*Release) (*Core, error) {
-	c := empty(State{Wall: wall, Removed: map[string]*Pool{}}, newBackoff)
-	for _, r := range releases {
-		if c.byName[r.Pool] != nil {
-			return nil, duplicate(r.Pool)
-		}
-		c.open(c.addPool(r.Pool), r)
-	}
-	names := make([]string, len(c.Pools))
-	for i, p := range c.Pools {
-		names[i] = p.Name
-		if err := c.checkKnown(p.Want.release); err != nil {
-			return nil, err
-		}
-		c.link(p, p.Want.release)
-	}
-	_, err := inOrder(names, c.needsOf)
-	return c, err
+func New(wall time.Time, newBackoff func(pool string) step.Backoff, releases []*step.Release) *Core {
+	c := empty(step.State{Wall: wall}, newBackoff)
+	c.Plan.Begin(releases)
+	return c
 }
 
-func duplicate(pool string) error { return fmt.Errorf("swarm: duplicate pool name %q", pool) }
-
-func empty(state State, newBackoff func(pool string) Backoff) *Core {
-	c := &Core{
-		State: state, newBackoff: newBackoff, byName: map[string]*Pool{}, children: map[ChildID]*Child{},
-		limits: map[string][]*Pool{},
-	}
-	c.attachHandover()
+func empty(state step.State, newBackoff func(pool string) step.Backoff) *Core {
+	c := &Core{State: state}
+	c.Pools = pool.NewSet(&c.State, pool.Host{Plan: &c.Plan, Backoff: newBackoff, Critical: c.shutdown})
+	c.Plan.Init(&c.State, c.Pools)
+	c.handover.timer = step.NewTimer(&c.handover, ^uint64(0))
 	return c
 }
 
@@ -80,153 +47,92 @@ func empty(state State, newBackoff func(pool string) Backoff) *Core {
 // such as stopping a child or failing a rollout, and marks the slots and pools that
 // it concerns as dirty. Then those are reconciled, so a step costs what changed.
 // Children start only in that second half, when all inputs are known.
-func (c *Core) Step(now Instant, wall time.Time, inputs []Input) {
+func (c *Core) Step(now step.Instant, wall time.Time, inputs []step.Input) {
 	c.Now, c.Wall = max(c.Now, now), wall
 	// Inputs go before deadlines: a report that waited in the inbox was in time.
 	for i := range inputs {
 		c.take(&inputs[i])
 	}
-	for len(c.timers) > 0 && c.timers.next() <= c.Now {
-		t := c.timers[0]
-		c.timers.set(t, Never)
-		t.owner.due(c)
+	c.Fire()
+	c.Pools.Reconcile()
+	for c.advanceHandover() {
+		c.Pools.Reconcile()
 	}
-	for c.reconcile(); c.reviewHandover(); {
-		c.reconcile()
-	}
-	if len(c.Pools) > 2*len(c.byName) {
-		c.Pools = slices.DeleteFunc(c.Pools, func(p *Pool) bool { return p.Phase == poolGone })
-	}
-	if c.Phase == swarmStopping && c.live == 0 {
-		c.Phase = swarmStopped
-		c.emit(ShutDown)
+	if c.Stage == step.StageStopping && c.Pools.Live() == 0 {
+		c.Stage = step.StageStopped
+		c.Emit(step.ShutDown)
 	}
 }
 
-func (c *Core) take(in *Input) {
-	if in.Call != nil {
-		c.apply(in.Call)
-	} else if in.Report == ReportUse {
-		c.noteUse(in)
-	} else if ch := c.children[in.Child]; ch != nil {
-		c.hear(ch, in)
+func (c *Core) take(in *step.Input) {
+	call := in.Call
+	if call == nil {
+		c.Pools.Hear(in)
+		return
 	}
-}
-
-func (c *Core) apply(call *Call) {
-	p := c.byName[call.Pool]
+	p := c.Pools.Pool(call.Pool)
 	if p != nil {
-		c.touchPool(p)
+		p.Touch()
 	}
 	switch {
-	case call.Verb == Shutdown:
+	case call.Verb == step.Shutdown:
 		c.shutdown(nil)
-	case call.Verb == Kill:
-		c.killAll()
-	case call.Verb == Tell:
-		c.hearAnswer(p, call.Answer)
-	case call.Verb == Adopt:
-		c.adopt(call.Bequests)
-	case call.Verb == Abort:
+	case call.Verb == step.Kill:
+		c.shutdown(nil)
+		c.Pools.Kill()
+	case call.Verb == step.Tell:
+		if p != nil {
+			p.Answer(call.Answer)
+		}
+	case call.Verb == step.Adopt:
+		c.Pools.Adopt(call.Bequests)
+	case call.Verb == step.Abort:
 		c.abortHandover(call.Cause)
 	case c.Stopping():
-		c.refuse(call, call.Error(ErrShutdown))
-	case call.Verb == Rest:
+		c.Pools.Refuse(call, call.Error(step.ErrShutdown))
+	case call.Verb == step.Rest:
 		c.rest(call)
-	case call.Verb == Apply:
-		c.declare(call)
-	case call.Verb == Update:
-		c.update(p, call)
-	case p != nil && call.Verb == Remove:
-		c.remove(p, call)
-	case p == nil || p.ending():
-		c.refuse(call, PoolError(call.Pool, ErrUnknownPool))
-	case call.Verb == RunNow, p.Job != nil && (call.Verb == Restart || call.Verb == RestartSlot):
-		c.runNow(p, call)
-	case call.Verb == Restart:
-		c.restart(p, call)
-	case call.Verb == RestartSlot:
-		c.restartSlot(p, call)
-	case call.Verb == Scale:
-		c.overruleSize(p, call.Number)
-		c.scale(p, call.Number)
-		c.awaitSlots(p, call)
-	case call.Verb == Verdict:
-		c.wait(p, call, untilVerdict, nil)
-	case call.Verb == Relay:
-		c.relay(p, call.Signal)
-		c.end(Result{Op: call.Op})
+	case call.Verb == step.Apply:
+		c.Plan.Apply(call)
+	case call.Verb == step.Update:
+		c.Plan.Update(call)
+	case call.Verb == step.Remove && p != nil:
+		c.Plan.Remove(p, call)
+	case p == nil || p.Ending():
+		c.Pools.Refuse(call, call.Error(step.ErrUnknownPool))
+	case call.Verb == step.Scale:
+		c.Plan.Scale(p, call)
 	default:
-		c.pause(p, call.Verb == Pause)
-		c.end(Result{Op: call.Op})
+		p.Take(call)
 	}
 }
 
-// reconcile works until nothing is dirty. A pool is looked at only while all
-// slots are clean, so its counts are exact.
-func (c *Core) reconcile() {
-	slots, pools := 0, 0
-	for {
-		// Slots depend on each other's state through their pools, so all that the
-		// inputs changed is counted before any slot acts.
-		c.recount(c.dirtySlots[slots:])
-		for ; slots < len(c.dirtySlots); slots++ {
-			s := c.dirtySlots[slots]
-			c.reconcileSlot(s)
-			s.dirty = false
-			s.recount()
-			c.refresh(s.pool)
-		}
-		if pools == len(c.dirtyPools) {
-			break
-		}
-		p := c.dirtyPools[pools]
-		pools++
-		p.dirty = false
-		c.reconcilePool(p)
+func (c *Core) shutdown(critical *step.Failure) {
+	if c.Stopping() {
+		return
 	}
-	c.dirtySlots, c.dirtyPools = buffer.Reuse(c.dirtySlots), buffer.Reuse(c.dirtyPools)
+	c.dropHandover(step.ErrShutdown)
+	c.Stage, c.Critical = step.StageStopping, critical
+	c.StopBy = c.Now.Add(c.ShutdownTimeout - c.flushShare())
+	c.Out.News = append(c.Out.News, step.News{Final: true})
+	e := c.Emit(step.ShuttingDown)
+	if critical != nil {
+		e.Pool = critical.Pool
+	}
+	c.Plan.Shutdown()
+	c.Pools.Shutdown()
 }
 
-func (c *Core) recount(slots []*Slot) {
-	for _, s := range slots {
-		s.recount()
-	}
-	for i, s := range slots {
-		if i == 0 || s.pool != slots[i-1].pool {
-			c.refresh(s.pool)
-		}
-	}
-}
+// Stopped reports whether a shutdown has ended its last child.
+func (c *Core) Stopped() bool { return c.Stage == step.StageStopped }
 
-func (c *Core) touch(s *Slot) {
-	if !s.dirty {
-		s.dirty = true
-		c.dirtySlots = append(c.dirtySlots, s)
+// flushShare is the end of ShutdownTimeout, which is kept for the driver to flush its events.
+func (c *Core) flushShare() time.Duration { return min(c.ShutdownTimeout/20, time.Second) }
+
+// FlushBy is when the driver has to be done, if the last child has ended in this step.
+func (c *Core) FlushBy() step.Instant {
+	if c.ShutdownTimeout == 0 {
+		return step.Never
 	}
-	c.touchPool(s.pool)
-}
-
-func (c *Core) touchPool(p *Pool) {
-	if !p.dirty {
-		p.dirty = true
-		c.dirtyPools = append(c.dirtyPools, p)
-	}
-}
-
-// Alarm is when the next step is due if no input comes.
-func (c *Core) Alarm() Instant { return c.timers.next() }
-
-// Size is the number of slots that all pools want together.
-func (c *Core) Size() int { return c.slots }
-
-// All yields the pools in the order they were added.
-func (c *Core) All() iter.Seq[*Pool] {
-	return func(yield func(*Pool) bool) {
-		for _, p := range c.Pools {
-			if p.Phase != poolGone && !yield(p) {
-				return
-			}
-		}
-	}
+	return max(c.StopBy, c.Now).Add(c.flushShare())
 }

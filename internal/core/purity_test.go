@@ -5,6 +5,7 @@ import (
 	"go/build"
 	"go/parser"
 	"go/token"
+	"path"
 	"path/filepath"
 	"testing"
 
@@ -12,14 +13,19 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+var parts = []string{".", "child", "plan", "pool", "step"}
+
 // The compiler keeps the core from the driver, since that imports it. This keeps it
 // from the system.
 func TestCoreIsPure(t *testing.T) {
 	allowed := []string{
 		"cmp", "container/heap", "errors", "fmt", "iter", "maps", "math", "math/bits", "slices", "strconv", "strings", "time",
-		"github.com/swarm/swarm/internal/buffer",
 	}
-	for _, dir := range []string{".", "../buffer"} {
+	dirs := append([]string{"../buffer", "../wire"}, parts...)
+	for _, dir := range dirs {
+		allowed = append(allowed, path.Join("github.com/swarm/swarm/internal/core", dir))
+	}
+	for _, dir := range dirs {
 		pkg, err := build.ImportDir(dir, 0)
 		require.NoError(t, err)
 		assert.Subset(t, allowed, pkg.Imports)

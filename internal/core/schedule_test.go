@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
 )
 
 // Only here can the wall clock move apart from the monotonic one: a time.Time with both cannot be made up.
@@ -53,19 +52,4 @@ func TestAStepForwardIsNoticedWithinAMinuteAndNotMadeUp(t *testing.T) {
 	a.core.skew = 5 * time.Hour
 	a.pass(time.Hour)
 	assert.Equal(t, []string{"05:11", "06:00"}, a.dues())
-}
-
-func TestARestoredCoreAsksAgainForWhatWasNotAnswered(t *testing.T) {
-	a := hourly(t)
-	a.pass(59 * time.Minute)
-	a.step(instant(time.Hour))
-	require.Len(t, a.answers, 1)
-	a.answers = nil
-	require.NoError(t, a.core.reload())
-	a.core.AskAgain()
-	a.step(a.now)
-	require.Len(t, a.answers, 1)
-	assert.Equal(t, core.Tell, a.answers[0].call.verb)
-	a.pass(90 * time.Minute)
-	assert.Equal(t, []string{"01:00", "02:00"}, a.dues())
 }

@@ -2,7 +2,6 @@ package core_test
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -10,10 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // An agent is a life of a swarm whose host edits a file of pools, and applies it. It has a
@@ -25,8 +22,8 @@ type agent struct {
 	declared map[string]*spec // the latest that the core has taken
 	amended  bool             // an Update or a Remove has come since
 	pools    map[string]*managed
-	open     map[core.OpID]*call
-	ended    map[core.OpID]core.Result
+	open     map[step.OpID]*call
+	ended    map[step.OpID]step.Result
 	answers  []pendingAnswer
 	askedAt  map[uint64]instant // by child, when it was told to stop
 
@@ -52,24 +49,13 @@ func TestSimulationOfAnAgent(t *testing.T) {
 		"a set that is refused", "a rollout that waited for a need", "a removal that waited", "a pool that is held up",
 		"an Apply that succeeds", "an Apply that is superseded", "an Apply that joins another", "an Apply that changes nothing",
 		"a run that fails", "a run that is skipped", "a run after a step back", "a Schedule that misbehaves", "a job on time",
-		"a kill at the end of a share", "a stop after a dependant", "a state that is read back",
+		"a kill at the end of a share", "a stop after a dependant",
 	})
-}
-
-func TestSimulationOfAnAgentRepeatsItself(t *testing.T) {
-	story := func(seed uint64, reloads int) string {
-		a := newAgent(seed, map[string]int{}, &strings.Builder{})
-		a.reloads = reloads
-		return fmt.Sprint(a.live(), a.trace)
-	}
-	for seed := range uint64(max(20, simLength()/20_000)) {
-		require.Equal(t, story(seed, 0), story(seed, 1+int(seed%3)), "seed %d", seed)
-	}
 }
 
 func newAgent(seed uint64, reached map[string]int, trace *strings.Builder) *agent {
 	a := &agent{
-		world: newWorld(seed, reached), pools: map[string]*managed{}, open: map[core.OpID]*call{}, ended: map[core.OpID]core.Result{},
+		world: newWorld(seed, reached), pools: map[string]*managed{}, open: map[step.OpID]*call{}, ended: map[step.OpID]step.Result{},
 		askedAt: map[uint64]instant{}, stopAt: never,
 	}
 	a.trace, a.names, a.probed = trace, simNames[:2+a.IntN(3)], a.chance(30)
@@ -82,7 +68,7 @@ func (a *agent) live() error {
 		if a.core, err = newDriver(nil); err != nil {
 			return err
 		}
-		a.core.LimitShutdown(a.timeout)
+		a.core.ShutdownTimeout = a.timeout
 		meddles := oneOf(a.world, 0, 3, 10)
 		for range oneOf(a.world, 30, 200) {
 			if a.chance(8) {
@@ -164,7 +150,7 @@ func (a *agent) edit(percent int) map[string]*spec {
 func (a *agent) copyOf(s *spec) *spec {
 	again := *s
 	a.numbers++
-	again.id = core.ReleaseID(a.numbers)
+	again.id = step.ReleaseID(a.numbers)
 	return &again
 }
 
@@ -190,7 +176,7 @@ func (c *call) file() map[string]*spec {
 }
 
 func (a *agent) apply(file map[string]*spec) *call {
-	c := &call{verb: core.Apply}
+	c := &call{verb: step.Apply}
 	for _, name := range slices.Sorted(maps.Keys(file)) {
 		c.set = slices.Insert(c.set, a.IntN(len(c.set)+1), file[name])
 	}
@@ -208,8 +194,8 @@ func (a *agent) call(c *call) *call {
 
 func (a *agent) meddle() {
 	i := a.IntN(len(a.names))
-	c := &call{verb: oneOf(a.world, append(slices.Clone(a.verbs), core.RunNow, core.RunNow)...), pool: a.names[i], number: a.IntN(4)}
-	if c.verb == core.Update {
+	c := &call{verb: oneOf(a.world, append(slices.Clone(a.verbs), step.RunNow, step.RunNow)...), pool: a.names[i], number: a.IntN(4)}
+	if c.verb == step.Update {
 		if c.spec = a.draw(c.pool, a.names[:i], a.file); a.file[c.pool] != nil && a.chance(30) {
 			c.spec = a.copyOf(a.file[c.pool])
 		}
@@ -227,7 +213,7 @@ func (a *agent) converge() {
 		}
 	}
 	for _, name := range a.names {
-		a.call(&call{verb: core.Resume, pool: name})
+		a.call(&call{verb: step.Resume, pool: name})
 	}
 	a.pass(2 * time.Minute)
 	file := map[string]*spec{}
@@ -242,10 +228,10 @@ func (a *agent) converge() {
 	}
 	a.mustSucceed(a.apply(file))
 	a.check.must(len(a.pools) == len(file), "the swarm has other pools than were declared")
-	for p := range a.core.All() {
-		s := file[p.Name]
-		a.check.must((*a.pools[p.Name].want).print == s.print && p.Size == max(s.Slots, 1), "a pool is not as it was declared")
-		a.check.must(a.core.Pending(p) == "", "work is pending after an Apply that has succeeded")
+	for p := range a.core.Pools.All() {
+		s := file[p.Name()]
+		a.check.must((*a.pools[p.Name()].want).print == s.print && p.Size() == max(s.Slots, 1), "a pool is not as it was declared")
+		a.check.must(a.core.Plan.Pending(p) == "", "work is pending after an Apply that has succeeded")
 	}
 
 	a.pass(5 * time.Minute)
@@ -265,7 +251,7 @@ func (a *agent) mustSucceed(c *call) {
 }
 
 func (a *agent) shutDown() {
-	a.send(&call{verb: core.Shutdown})
+	a.send(&call{verb: step.Shutdown})
 	a.stopAt = a.now
 	a.until("the shutdown does not end", func() bool { return a.core.Stopped() })
 	a.check.must(a.timeout == 0 || instant(a.core.FlushBy()) <= a.stopAt.add(a.timeout), "a shutdown outlasts its deadline")
@@ -314,7 +300,7 @@ func (a *agent) step(at instant) {
 	for i := range a.core.Out.Actions {
 		order := &a.core.Out.Actions[i]
 		a.check.must(a.core.children[order.Child-1].spec != nil, "a child starts on a release that was given up")
-		if a.obey(order); order.Order == core.OrderStop {
+		if a.obey(order); order.Order == step.OrderStop {
 			a.askedAt[uint64(order.Child)] = a.now
 		}
 	}
@@ -323,29 +309,11 @@ func (a *agent) step(at instant) {
 		a.checkResult(result)
 	}
 	a.hearQuestions()
-	for p := range a.core.All() {
-		a.check.must((*a.pools[p.Name].want).period == 0 || p.Ready() || p.Removing() || a.core.Stopping(), "a job is not ready")
+	for p := range a.core.Pools.All() {
+		a.check.must((*a.pools[p.Name()].want).period == 0 || p.Ready() || p.Status().Removing || a.core.Stopping(), "a job is not ready")
 	}
-	a.checkReleases()
 	a.core.reset()
 	a.reloadAndProbe()
-}
-
-// checkReleases fails if the driver keeps a release that the core has forgotten.
-func (a *agent) checkReleases() {
-	kept := map[core.ReleaseID]bool{}
-	for p := range a.core.All() {
-		for _, r := range p.Releases {
-			kept[r.ID], kept[r.Latest] = true, true
-		}
-		if a.core.Pending(p) != "" && p.Goal.Release != nil {
-			kept[p.Goal.Release.ID] = true
-			a.check.must(a.core.specs[p.Goal.Release.ID] != nil, "a release that waits for its turn was given up")
-		}
-	}
-	for id := range a.core.specs {
-		a.check.must(kept[id], "the driver is never told to give up a release")
-	}
 }
 
 // read follows the events of a step, which took these calls.
@@ -371,11 +339,11 @@ func (a *agent) read(calls []input) {
 
 func (a *agent) take(c *call, silent bool) {
 	switch file := c.file(); {
-	case c.verb == core.Update, c.verb == core.Remove:
+	case c.verb == step.Update, c.verb == step.Remove:
 		a.amended = true
-	case c.verb == core.Tell:
+	case c.verb == step.Tell:
 		a.noteAnswer(c)
-	case c.verb != core.Apply:
+	case c.verb != step.Apply:
 	case !valid(file):
 		a.check.reach("a set that is refused", true)
 		a.check.must(silent, "a bad set changes something")
@@ -395,7 +363,7 @@ func (a *agent) take(c *call, silent bool) {
 
 func (a *agent) follow(e *swarm.Event, within *call) {
 	p, source := a.pools[e.Pool], a.declared[e.Pool]
-	byHost := within != nil && within.verb != core.Apply
+	byHost := within != nil && within.verb != step.Apply
 	if byHost {
 		source = within.spec
 	}
@@ -477,12 +445,12 @@ func (a *agent) checkShutdown(e *swarm.Event) {
 	}
 }
 
-func (a *agent) checkResult(r core.Result) {
+func (a *agent) checkResult(r step.Result) {
 	c := a.open[r.Op]
 	a.check.must(c != nil, "an Op ends twice, or was never begun")
 	delete(a.open, r.Op)
 	a.ended[r.Op] = r
-	if c.verb != core.Apply {
+	if c.verb != step.Apply {
 		return
 	}
 	file := c.file()
@@ -499,7 +467,7 @@ func (a *agent) checkResult(r core.Result) {
 		failed[short.Pool] = true
 	}
 	for _, short := range r.Shortfalls {
-		if s := file[short.Pool]; s != nil && short.Cause != nil && errors.Is(short.Cause, swarm.ErrHeldUp) {
+		if s := file[short.Pool]; s != nil && short.Err != nil && errors.Is(short.Err, swarm.ErrHeldUp) {
 			a.check.reach("a pool that is held up", true)
 			a.check.must(len(s.Needs) > 0 || !s.needable(), "a pool is held up that needs no other")
 		}

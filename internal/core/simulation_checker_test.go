@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // violation is the panic of a checker that has found a rule broken.
@@ -74,7 +74,7 @@ type childFacts struct {
 	deadline                  instant // for getting ready, for stopping, or for dying after its kill
 	readyBy, extendedTo       instant
 	healthy                   time.Duration
-	told                      [core.OrderForget + 1]bool
+	told                      [step.OrderForget + 1]bool
 
 	// From its reports.
 	running, hooked, saidReady, saidDied, overLimit bool
@@ -130,23 +130,23 @@ func (k *checker) before(now instant, inputs []input) {
 func (k *checker) hear(ch *childFacts, in *input) {
 	k.reach("a stale report", ch.state == "")
 	switch in.report {
-	case core.ReportReady:
+	case step.ReportReady:
 		ch.saidReady = true
-	case core.ReportHeartbeat:
+	case step.ReportHeartbeat:
 		if ch.running && !ch.saidDied {
 			ch.heardAt, ch.stalled = k.now, false
 		}
-	case core.ReportMemory:
+	case step.ReportMemory:
 		ch.overLimit = ch.overLimit || in.number > simMaxMemory
-	case core.ReportExtend:
-		if !ch.told[core.OrderKill] {
+	case step.ReportExtend:
+		if !ch.told[step.OrderKill] {
 			ch.extendedTo = max(ch.extendedTo, k.now.add(time.Duration(in.number)))
 		}
-	case core.ReportDied:
+	case step.ReportDied:
 		ch.saidDied = true
-	case core.ReportExit:
+	case step.ReportExit:
 		ch.running = false
-	case core.ReportServed:
+	case step.ReportServed:
 		ch.hooked, ch.saidDied = false, ch.saidDied || in.cause != nil
 	default:
 	}
@@ -192,7 +192,7 @@ func (k *checker) after(c *driver) {
 	k.checkDeadlines(c.alarm())
 	k.present = slices.DeleteFunc(k.present, func(ch *childFacts) bool {
 		gone := ch.state == "" && !ch.running && !ch.hooked
-		ch.must(!gone || ch.told[core.OrderForget], "has ended, and the driver is left to keep it")
+		ch.must(!gone || ch.told[step.OrderForget], "has ended, and the driver is left to keep it")
 		return gone
 	})
 }
@@ -441,7 +441,7 @@ func (k *checker) checkStop(ch *childFacts) {
 	}
 	switch {
 	case k.killing, ch.slot >= p.size:
-	case p.removing && k.call != nil && k.call.verb == core.Update: // it takes the removal back, and starts afresh
+	case p.removing && k.call != nil && k.call.verb == step.Update: // it takes the removal back, and starts afresh
 	case mate != nil && mate.id < ch.id && mate.state == swarm.Ready: // a replacement is dropped, and the slot serves on
 	case mate != nil && k.hasSettled(mate):
 		k.checkHold(ch)
@@ -520,7 +520,7 @@ func (k *checker) leaveService(ch *childFacts) {
 func (k *checker) end(ch *childFacts, e *swarm.Event) {
 	p, s, backoff := ch.pool, ch.place, ch.spec.Backoff
 	if e.Kind == swarm.KindAbandoned {
-		ch.must(ch.running && ch.told[core.OrderKill] && k.now >= ch.deadline, "is abandoned early")
+		ch.must(ch.running && ch.told[step.OrderKill] && k.now >= ch.deadline, "is abandoned early")
 	} else {
 		ch.must(!ch.running && ch.asked == (e.Kind == swarm.KindStopped), "ends in another way than it did")
 	}
@@ -563,25 +563,25 @@ func (k *checker) end(ch *childFacts, e *swarm.Event) {
 }
 
 // order checks an action as the driver and the runner depend on it.
-func (k *checker) order(ch *childFacts, o core.Order) {
+func (k *checker) order(ch *childFacts, o step.Order) {
 	k.must(ch.pool != nil, "a child starts without an event")
-	ch.must(!ch.told[o] || o == core.OrderDrain || o == core.OrderSignal, "is given the same order twice")
-	ch.must(!ch.told[core.OrderForget], "is given an order after the driver forgot it")
+	ch.must(!ch.told[o] || o == step.OrderDrain || o == step.OrderSignal, "is given the same order twice")
+	ch.must(!ch.told[step.OrderForget], "is given an order after the driver forgot it")
 	switch o {
-	case core.OrderForget:
+	case step.OrderForget:
 		ch.must(!ch.running && !ch.hooked, "is forgotten while it runs")
-	case core.OrderServe:
+	case step.OrderServe:
 		ch.must(ch.saidReady && ch.hook, "is served before it is ready")
-	case core.OrderDrain:
-		ch.must(ch.told[core.OrderServe], "is drained, and was not served")
-	case core.OrderStop:
+	case step.OrderDrain:
+		ch.must(ch.told[step.OrderServe], "is drained, and was not served")
+	case step.OrderStop:
 		late := k.now >= ch.drainBy
 		k.reach("a missed DrainTimeout", ch.hooked && late)
 		ch.must(ch.state == swarm.Stopping || ch.state == "", "is told to stop without an event")
-		ch.must(!ch.hooked || ch.told[core.OrderDrain] && (late || !ch.asked || ch.saidDied || k.killing), "is told to stop before it is drained")
+		ch.must(!ch.hooked || ch.told[step.OrderDrain] && (late || !ch.asked || ch.saidDied || k.killing), "is told to stop before it is drained")
 		ch.deadline = k.now.add(ch.spec.StopTimeout)
-	case core.OrderKill:
-		ch.must(ch.told[core.OrderStop], "is killed before its context has ended")
+	case step.OrderKill:
+		ch.must(ch.told[step.OrderStop], "is killed before its context has ended")
 		ch.deadline, ch.extendedTo = k.now.add(abandonAfter), 0
 	default:
 	}
@@ -596,25 +596,25 @@ func (k *checker) checkDeadlines(alarm instant) {
 		by := max(ch.deadline, ch.extendedTo)
 		switch {
 		case ch.state == "":
-			ch.must(!ch.hooked || ch.told[core.OrderDrain], "has ended, and its hook is not told")
+			ch.must(!ch.hooked || ch.told[step.OrderDrain], "has ended, and its hook is not told")
 			continue
 		case ch.state == swarm.Starting:
 			ch.must(!ch.saidReady, "has reported ready in vain")
 		case ch.state == swarm.Ready:
-			ch.must(ch.told[core.OrderServe] == ch.hook, "is ready, and not served")
+			ch.must(ch.told[step.OrderServe] == ch.hook, "is ready, and not served")
 			if ch.heartbeat > 0 && !ch.stalled {
 				by = ch.heardAt.add(ch.heartbeat)
 			}
 			if ch.spec.task() && ch.readyBy > 0 {
 				by = min(by, max(ch.readyBy, ch.extendedTo))
 			}
-		case !ch.told[core.OrderStop]:
-			ch.must(ch.hooked && ch.told[core.OrderDrain], "is stopping, and is not told")
+		case !ch.told[step.OrderStop]:
+			ch.must(ch.hooked && ch.told[step.OrderDrain], "is stopping, and is not told")
 			by = ch.drainBy
 		}
 		ch.must(ch.running, "has exited without an event")
 		ch.must(!ch.saidDied || ch.state == swarm.Stopping, "has died, and is in service")
-		ch.must(!k.killing || ch.told[core.OrderKill], "is spared by Kill")
+		ch.must(!k.killing || ch.told[step.OrderKill], "is spared by Kill")
 		ch.must(ch.state == swarm.Stopping || !k.windingDown(ch.pool) || k.awaitsDependants(ch.pool), "is not stopped with its pool")
 		ch.must(alarm <= by, "has a deadline that no timer watches")
 	}
@@ -698,7 +698,7 @@ func (k *checker) lag() string {
 		if k.stuck(p, 0) {
 			continue
 		}
-		if p.rollingOut || k.windingDown(p) || slices.ContainsFunc(k.open, func(op *opFacts) bool { return op.pool == p.name && op.verb != core.Verdict }) {
+		if p.rollingOut || k.windingDown(p) || slices.ContainsFunc(k.open, func(op *opFacts) bool { return op.pool == p.name && op.verb != step.Verdict }) {
 			return "pool " + p.name + " has an Op, a rollout or a regroup that goes on"
 		}
 		shortLived := p.want.MaxAge > 0 && p.want.HeartbeatTimeout > 0 // a child may not live to its first heartbeat
@@ -730,7 +730,7 @@ func (k *checker) lag() string {
 func (k *checker) waitReady(c *driver) {
 	anyFailed := slices.ContainsFunc(k.pools, (*replayedPool).hasFailedSlot)
 	hasNews := func(pool string, final bool) bool {
-		return slices.Contains(c.Out.News, core.News{Pool: pool, Final: true}) || !final && slices.Contains(c.Out.News, core.News{Pool: pool})
+		return slices.Contains(c.Out.News, step.News{Pool: pool, Final: true}) || !final && slices.Contains(c.Out.News, step.News{Pool: pool})
 	}
 	if k.stopping {
 		k.must(k.toldOfEnd || hasNews("", true), "WaitReady is not woken for a shutdown")
@@ -739,7 +739,7 @@ func (k *checker) waitReady(c *driver) {
 	}
 	allReady := true
 	for _, p := range k.pools {
-		wait, _, err := c.Readiness([]string{p.name})
+		wait, _, err := c.Pools.Readiness([]string{p.name})
 		ready := k.satisfied(p) == p.size && !k.windingDown(p)
 		allReady = allReady && (ready || p.removing)
 		k.must((!wait && err == nil) == ready, "WaitReady is wrong about readiness")
@@ -750,7 +750,7 @@ func (k *checker) waitReady(c *driver) {
 		k.must(err == nil || p.hopeless || hasNews(p.name, true), "WaitReady has to fail, and is not woken")
 		p.awaited, p.hopeless = wait, err != nil
 	}
-	wait, _, err := c.Readiness(nil)
+	wait, _, err := c.Pools.Readiness(nil)
 	k.must((!wait && err == nil) == allReady, "WaitReady for all pools is wrong")
 	k.must(wait || !k.awaited || hasNews("", false), "WaitReady for all pools has its answer, and is not woken")
 	k.awaited = wait
@@ -760,7 +760,7 @@ func (k *checker) waitReady(c *driver) {
 func (k *checker) recovered(c *driver) {
 	k.reach("recovery", true)
 	for _, op := range k.open {
-		op.must(op.verb == core.Verdict && k.onProbation(op.target), "never ends")
+		op.must(op.verb == step.Verdict && k.onProbation(op.target), "never ends")
 	}
 	for _, ch := range k.present {
 		if ch.state != swarm.Ready || ch.heartbeat > 0 || ch.spec.MaxAge > 0 || ch.overLimit || ch.trial && !k.hasSettled(ch) {
@@ -781,7 +781,7 @@ func (k *checker) finish(c *driver) {
 	k.must(len(k.open) == 0, "an Op outlives the swarm")
 	k.must(c.alarm() == never, "a timer outlives the swarm")
 	for _, ch := range k.present {
-		ch.must(!ch.running && !ch.hooked || errors.Is(errors.Join(c.Errors()...), swarm.ErrAbandoned), "is left behind, and not named")
+		ch.must(!ch.running && !ch.hooked || errors.Is(errors.Join(c.Faults.Errors()...), swarm.ErrAbandoned), "is left behind, and not named")
 	}
 	k.must((c.Critical != nil) == k.critical, "the result does not tell whether a critical slot gave up")
 }

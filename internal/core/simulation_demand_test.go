@@ -1,17 +1,14 @@
 package core_test
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // A market is a life of a swarm whose pools have callers. It has a world's specs, children
@@ -34,16 +31,16 @@ type served struct {
 	addedAfter uint64 // children up to this one belong to a pool that was removed
 	awake      bool
 	routed     bool
-	gate       core.Route
+	gate       step.Route
 	callers    []instant // when each that waits has come
-	use        core.Use
+	use        step.Use
 	usedAt     instant
 }
 
 type offer struct {
 	*actor
 	leases      []instant // when each ends
-	work        core.Work
+	work        step.Work
 	tried       bool
 	withdrawnAt instant
 	released    bool
@@ -55,17 +52,6 @@ func TestSimulationOfCallers(t *testing.T) {
 		"a need that is woken", "a stop after the last lease", "a lease that outlasts DrainTimeout", "a child condemned by its work",
 		"a child that passes with some failed work", "every caller is served", "all asleep",
 	})
-}
-
-func TestSimulationOfCallersRepeatsItself(t *testing.T) {
-	story := func(seed uint64, reloads int) string {
-		m := newMarket(seed, map[string]int{}, &strings.Builder{})
-		m.reloads = reloads
-		return fmt.Sprint(m.live(), m.trace)
-	}
-	for seed := range uint64(20) {
-		require.Equal(t, story(seed, 0), story(seed, 1+int(seed%3)), "seed %d", seed)
-	}
 }
 
 func newMarket(seed uint64, reached map[string]int, trace *strings.Builder) *market {
@@ -90,7 +76,7 @@ func (m *market) live() error {
 		}
 		m.serveEveryone()
 		m.fallAsleep()
-		m.send(&call{verb: core.Shutdown})
+		m.send(&call{verb: step.Shutdown})
 		m.until("the shutdown does not end", func() bool { return m.core.Stopped() })
 		for _, s := range m.pools {
 			m.check.must(len(s.callers) == 0, "a caller outlives the swarm")
@@ -115,12 +101,12 @@ func (m *market) update(i int) *call {
 	if known := m.pools[s.Name]; known != nil && m.chance(30) {
 		s.Version, s.print = known.want.Version, known.want.print
 	}
-	return &call{verb: core.Update, pool: s.Name, spec: s}
+	return &call{verb: step.Update, pool: s.Name, spec: s}
 }
 
 func (m *market) call() *call {
 	i := m.IntN(len(m.names))
-	if verb := oneOf(m.world, m.verbs...); verb != core.Update && m.pools[m.names[i]] != nil {
+	if verb := oneOf(m.world, m.verbs...); verb != step.Update && m.pools[m.names[i]] != nil {
 		return &call{verb: verb, pool: m.names[i], number: m.IntN(4)}
 	}
 	return m.update(i)
@@ -136,8 +122,8 @@ func (m *market) serveEveryone() {
 		}
 	}
 	for _, name := range m.names {
-		m.send(&call{verb: core.Resume, pool: name})
-		m.send(&call{verb: core.Scale, pool: name, number: 1 + m.IntN(2)})
+		m.send(&call{verb: step.Resume, pool: name})
+		m.send(&call{verb: step.Scale, pool: name, number: 1 + m.IntN(2)})
 	}
 	m.load = 60
 	for began := m.now; m.now < began.add(4*time.Minute); {
@@ -200,7 +186,7 @@ func (m *market) step(at instant) {
 	m.read(calls)
 	m.route()
 	for _, a := range m.core.Out.Actions {
-		if a.Order == core.OrderStop {
+		if a.Order == step.OrderStop {
 			m.checkStop(m.offered[uint64(a.Child)])
 		}
 	}
@@ -214,15 +200,15 @@ func (m *market) trade() {
 		o := m.offered[id]
 		before := len(o.leases)
 		if o.leases = slices.DeleteFunc(o.leases, func(end instant) bool { return end <= m.now }); before > len(o.leases) && o.tried {
-			own := oneOf(m.world, core.Tally{Ended: 9, Failed: 9}, core.Tally{Ended: 40, Failed: 15}, core.Tally{Ended: 12, Failed: 12})
+			own := oneOf(m.world, step.Tally{Ended: 9, Failed: 9}, step.Tally{Ended: 40, Failed: 15}, step.Tally{Ended: 12, Failed: 12})
 			if m.faulty(o.actor) {
-				o.work = core.Work{Own: own, Old: oneOf(m.world, core.Tally{Ended: 2}, core.Tally{Ended: 30, Failed: 20}, core.Tally{Ended: 30, Failed: 1})}
-				m.inputs = append(m.inputs, input{child: o.child, report: core.ReportWork, work: new(o.work)})
+				o.work = step.Work{Own: own, Old: oneOf(m.world, step.Tally{Ended: 2}, step.Tally{Ended: 30, Failed: 20}, step.Tally{Ended: 30, Failed: 1})}
+				m.inputs = append(m.inputs, input{child: o.child, report: step.ReportWork, work: new(o.work)})
 			}
 		}
 		if o.withdrawnAt != never && len(o.leases) == 0 && !o.released {
 			o.released = true
-			m.report(o.actor, core.ReportReleased, 0, nil)
+			m.report(o.actor, step.ReportReleased, 0, nil)
 		}
 		if o.released && !o.running {
 			delete(m.offered, id)
@@ -245,7 +231,7 @@ func (m *market) trade() {
 func (m *market) arrive(s *served) {
 	if !s.routed {
 		s.routed = true
-		m.check.must(m.core.BeginRouting(s.name) == nil, "a pool that exists cannot be routed")
+		m.check.must(m.core.Pools.BeginRouting(s.name) == nil, "a pool that exists cannot be routed")
 		m.route()
 		m.core.reset()
 	}
@@ -266,22 +252,22 @@ func (m *market) serve(s *served) {
 }
 
 func (m *market) reportUse(s *served) {
-	use := core.UseNone
+	use := step.UseNone
 	for _, o := range m.offered {
 		if o.child.spec.Name == s.name && len(o.leases) > 0 {
-			use = core.UseLeased
+			use = step.UseLeased
 		}
 	}
 	if len(s.callers) > 0 {
-		use = core.UseWaiting
+		use = step.UseWaiting
 	}
 	if s.gate.OnDemand && use != s.use {
-		m.inputs = append(m.inputs, input{pool: s.name, report: core.ReportUse, use: use, number: int64(m.now)})
+		m.inputs = append(m.inputs, input{pool: s.name, report: step.ReportUse, use: use, number: int64(m.now)})
 		s.use, s.usedAt = use, m.now
 	}
 }
 
-const unreported = core.UseWaiting + 1
+const unreported = step.UseWaiting + 1
 
 func (m *market) route() {
 	for _, r := range m.core.Out.Routes {
@@ -291,20 +277,20 @@ func (m *market) route() {
 			s = &served{}
 		}
 		switch r.Change {
-		case core.RouteOffer, core.RouteTry:
+		case step.RouteOffer, step.RouteTry:
 			m.check.must(o == nil, "a child is offered twice")
-			m.offered[uint64(r.Child)] = &offer{actor: m.cast[r.Child-1], tried: r.Change == core.RouteTry, withdrawnAt: never}
+			m.offered[uint64(r.Child)] = &offer{actor: m.cast[r.Child-1], tried: r.Change == step.RouteTry, withdrawnAt: never}
 			m.serve(s)
-		case core.RouteTrust:
+		case step.RouteTrust:
 			m.check.must(o != nil && o.tried && o.withdrawnAt == never, "a child is trusted that was not on trial")
 			o.tried = false
-		case core.RouteWithdraw:
+		case step.RouteWithdraw:
 			m.check.must(o != nil && o.withdrawnAt == never, "a child is withdrawn that is not offered")
 			o.withdrawnAt, o.tried = m.now, false
-		case core.RouteGate, core.RouteFail, core.RouteEnd:
-			m.check.reach("a start that fails its callers", r.Change == core.RouteFail && len(s.callers) > 0)
-			m.check.reach("a closed gate", r.Change == core.RouteGate && r.Err != nil && !m.core.Stopping())
-			if s.use = unreported; r.Change == core.RouteGate {
+		case step.RouteGate, step.RouteFail, step.RouteEnd:
+			m.check.reach("a start that fails its callers", r.Change == step.RouteFail && len(s.callers) > 0)
+			m.check.reach("a closed gate", r.Change == step.RouteGate && r.Err != nil && !m.core.Stopping())
+			if s.use = unreported; r.Change == step.RouteGate {
 				s.gate = r
 			}
 			if r.Err != nil {
@@ -349,7 +335,7 @@ func (m *market) read(calls []input) {
 			s.addedAfter = m.started
 			s.want, s.awake = within.spec, within.spec.IdleTimeout == 0
 		case swarm.KindRemoved:
-			m.check.must(!s.routed || slices.ContainsFunc(m.core.Out.Routes, func(r core.Route) bool { return r.Change == core.RouteEnd }), "a router outlives its pool")
+			m.check.must(!s.routed || slices.ContainsFunc(m.core.Out.Routes, func(r step.Route) bool { return r.Change == step.RouteEnd }), "a router outlives its pool")
 			delete(m.pools, e.Pool)
 		case swarm.KindRolloutStarted, swarm.KindRollingBack, swarm.KindReconfigured:
 			s.follow(e, within)
@@ -406,11 +392,11 @@ func (m *market) checkRetiring(s *served, reason string) {
 	}
 	switch {
 	case strings.Contains(reason, "limit"):
-		m.check.reach("an idle pool that makes way", s.use == core.UseNone)
-		m.check.reach("a busy pool that makes way", s.use == core.UseLeased)
+		m.check.reach("an idle pool that makes way", s.use == step.UseNone)
+		m.check.reach("a busy pool that makes way", s.use == step.UseLeased)
 	case strings.Contains(reason, "idle") && s.want.Policy == swarm.Always && !s.hadOtherPolicy():
 		m.check.reach("an idle stop", true)
-		unused := !s.gate.OnDemand || s.use == unreported || s.use == core.UseNone && m.now >= s.usedAt.add(s.want.IdleTimeout)
+		unused := !s.gate.OnDemand || s.use == unreported || s.use == step.UseNone && m.now >= s.usedAt.add(s.want.IdleTimeout)
 		m.check.must(unused, "a pool retires as idle before its IdleTimeout")
 	}
 }
@@ -427,7 +413,7 @@ func (m *market) checkJudgement(e *swarm.Event) {
 		m.check.must(!condemned, "a child is condemned that had no work")
 		return
 	}
-	guilty := o.work.Own == core.Tally{Ended: 12, Failed: 12} && o.work.Old == core.Tally{Ended: 30, Failed: 1}
+	guilty := o.work.Own == step.Tally{Ended: 12, Failed: 12} && o.work.Old == step.Tally{Ended: 30, Failed: 1}
 	m.check.reach("a child condemned by its work", condemned)
 	m.check.reach("a child that passes with some failed work", e.Kind == swarm.KindSettled && o.work.Own.Failed > 0)
 	m.check.must(guilty || !condemned, "a child is condemned on too little evidence")

@@ -1,13 +1,15 @@
 package core_test
 
 import (
-	"encoding/json"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/internal/core"
+	corechild "github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/plan"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // This file is all that the simulation has in common with the core: the form of
@@ -28,7 +30,7 @@ func (t instant) wall() time.Time { return simEpoch.Add(time.Duration(t)) }
 // spec is a pool as the host wrote it, with every default filled in.
 type spec struct {
 	swarm.Pool
-	id     core.ReleaseID
+	id     step.ReleaseID
 	hooked bool          // stands for Serve
 	faults int           // the share of its children that are faulty, in percent
 	print  string        // stands for the runner's fingerprint
@@ -42,16 +44,16 @@ func (s *spec) task() bool { return s.Policy == swarm.UntilSuccess || s.Policy =
 
 func (s *spec) stopFirst() bool { return s.StopFirst || s.task() }
 
-func (s *spec) release() *core.Release {
-	return &core.Release{
+func (s *spec) release() *step.Release {
+	return &step.Release{
 		ID: s.id, Pool: s.Name, Version: s.Version, Fingerprint: s.print, Slots: s.Slots, Serves: s.hooked, Needs: s.Needs,
 		Scheduled: s.period > 0,
-		Settings: core.Settings{
-			Policy: core.Policy(s.Policy), GiveUpAfter: s.GiveUpAfter, Critical: s.Critical,
-			Delays:       core.Delays{Base: s.Backoff.Base, Cap: s.Backoff.Cap, ResetAfter: s.Backoff.ResetAfter, Jitter: s.Backoff.Jitter},
+		Settings: step.Settings{
+			Policy: step.Policy(s.Policy), GiveUpAfter: s.GiveUpAfter, Critical: s.Critical,
+			Delays:       step.Delays{Base: s.Backoff.Base, Cap: s.Backoff.Cap, ResetAfter: s.Backoff.ResetAfter, Jitter: s.Backoff.Jitter},
 			ReadyTimeout: s.ReadyTimeout, StopTimeout: s.StopTimeout, DrainTimeout: s.DrainTimeout, HeartbeatTimeout: s.HeartbeatTimeout,
 			Surge: s.Surge, Attempts: s.Attempts, Settle: s.Settle, ProbationTime: max(s.Probation, 0), MaxAge: s.MaxAge, MaxMemory: s.MaxMemory,
-			IdleTimeout: s.IdleTimeout, Limit: core.Limit(s.Limit),
+			IdleTimeout: s.IdleTimeout, Limit: step.Limit(s.Limit),
 			StopFirst: s.StopFirst, RollBackLate: s.RollBackLate, OneForAll: s.OneForAll, RestForOne: s.RestForOne,
 		},
 	}
@@ -67,13 +69,13 @@ type child struct {
 }
 
 type call struct {
-	verb    core.Verb
-	op      core.OpID // 0 for Shutdown, Kill and Tell
+	verb    step.Verb
+	op      step.OpID // 0 for Shutdown, Kill and Tell
 	pool    string
 	number  int
 	spec    *spec
 	set     []*spec // of an Apply
-	answer  *core.Answer
+	answer  *step.Answer
 	dropped bool // the core has no use for the spec
 }
 
@@ -81,12 +83,12 @@ type call struct {
 type input struct {
 	call   *call
 	child  *child
-	report core.Report
+	report step.Report
 	number int64
-	cause  *core.Cause
-	work   *core.Work
+	cause  *step.Cause
+	work   *step.Work
 	pool   string // of a report on use
-	use    core.Use
+	use    step.Use
 }
 
 // bookmark is a kind of event that the driver adds before and after those of a call.
@@ -97,7 +99,7 @@ type driver struct {
 	*core.Core
 	now      instant
 	skew     time.Duration // of the wall clock
-	specs    map[core.ReleaseID]*spec
+	specs    map[step.ReleaseID]*spec
 	children []*child // by id, less one
 	backoffs map[string]*backoff
 	events   []swarm.Event
@@ -105,16 +107,16 @@ type driver struct {
 }
 
 func newDriver(specs []*spec) (d *driver, err error) {
-	d = &driver{specs: map[core.ReleaseID]*spec{}, backoffs: map[string]*backoff{}}
-	var releases []*core.Release
+	d = &driver{specs: map[step.ReleaseID]*spec{}, backoffs: map[string]*backoff{}}
+	var releases []*step.Release
 	for _, s := range specs {
 		d.specs[s.id], releases = s, append(releases, s.release())
 	}
-	d.Core, err = core.New(simEpoch, d.newBackoff, releases)
+	d.Core = core.New(simEpoch, d.newBackoff, releases)
 	return d, err
 }
 
-func (d *driver) newBackoff(pool string) core.Backoff {
+func (d *driver) newBackoff(pool string) step.Backoff {
 	b := &backoff{now: &d.now, slots: map[int]streak{}}
 	d.backoffs[pool] = b
 	return b
@@ -125,20 +127,20 @@ func (d *driver) wall() time.Time { return d.now.wall().Add(d.skew) }
 func (d *driver) step(now instant, inputs []input) {
 	d.now = now
 	for _, in := range inputs {
-		report := core.Input{Report: in.report, Number: in.number, Cause: in.cause, Work: in.work, Text: in.pool, Use: in.use}
+		report := step.Input{Report: in.report, Number: in.number, Cause: in.cause, Work: in.work, Text: in.pool, Use: in.use}
 		if in.child != nil {
-			report.Child = core.ChildID(in.child.id)
+			report.Child = step.ChildID(in.child.id)
 		}
 		if in.call != nil {
 			d.apply(in.call)
 		} else {
-			d.Take(core.Instant(now), d.wall(), &report)
+			d.Take(step.Instant(now), d.wall(), &report)
 		}
 	}
-	d.Step(core.Instant(now), d.wall(), nil)
+	d.Step(step.Instant(now), d.wall(), nil)
 	d.collect()
 	for _, a := range d.Out.Actions {
-		if a.Order == core.OrderStart {
+		if a.Order == step.OrderStart {
 			ch := &child{id: uint64(a.Child), slot: a.Slot, index: a.Index, generation: a.Generation}
 			if latest := d.specs[a.Latest]; latest != nil {
 				ch.spec, ch.hook, ch.heartbeat = d.specs[a.Release], latest.hooked, latest.HeartbeatTimeout
@@ -152,16 +154,21 @@ func (d *driver) step(now instant, inputs []input) {
 }
 
 func (d *driver) apply(c *call) {
-	sent := &core.Call{Verb: c.verb, Op: c.op, Pool: c.pool, Number: c.number, Signal: core.Signal{Name: "interrupt"}, Answer: c.answer}
+	sent := &step.Call{Verb: c.verb, Op: c.op, Pool: c.pool, Number: c.number, Signal: step.Signal{Name: "interrupt"}, Answer: c.answer}
 	for _, s := range c.set {
 		d.specs[s.id], sent.Releases = s, append(sent.Releases, s.release())
 	}
-	if c.verb == core.Update {
+	if c.verb == step.Update {
 		d.specs[c.spec.id], sent.Release = c.spec, c.spec.release()
 	}
 	d.collect()
 	d.events = append(d.events, swarm.Event{Kind: bookmark})
-	d.Take(core.Instant(d.now), d.wall(), &core.Input{Call: sent})
+	if ordered, err := plan.InOrder(sent.Releases); err != nil {
+		d.Pools.Refuse(sent, err)
+	} else {
+		sent.Releases = ordered
+		d.Take(step.Instant(d.now), d.wall(), &step.Input{Call: sent})
+	}
 	c.dropped = c.spec != nil && slices.Contains(d.Out.Unused, c.spec.id)
 	d.collect()
 	d.events = append(d.events, swarm.Event{Kind: bookmark})
@@ -188,49 +195,30 @@ func (d *driver) reset() {
 
 func (d *driver) alarm() instant { return instant(d.Alarm()) }
 
-// reload writes the core's state out, and goes on with what it reads back.
-func (d *driver) reload() error {
-	data, err := json.Marshal(d.State)
-	if err != nil {
-		return err
-	}
-	var state core.State
-	if err := json.Unmarshal(data, &state); err != nil {
-		return err
-	}
-	restoring := true
-	d.Core = core.Restore(state, func(pool string) core.Backoff {
-		if !restoring {
-			return d.newBackoff(pool)
-		}
-		return d.backoffs[pool]
-	})
-	restoring = false
-	return nil
-}
-
 // status has those parts of the real one that events can explain.
 func (d *driver) status() swarm.Status {
-	describe := func(ch *core.Child) swarm.ChildStatus {
-		return swarm.ChildStatus{State: swarm.State(ch.State()), Generation: ch.Number, Version: ch.Version(), Child: uint64(ch.ID), PID: ch.PID}
+	describe := func(ch *corechild.Child) swarm.ChildStatus {
+		s, at := ch.Status(0), ch.Place()
+		return swarm.ChildStatus{State: swarm.State(s.State), Generation: at.Generation, Version: at.Release.Version, Child: uint64(ch.ID()), PID: s.PID}
 	}
-	status := swarm.Status{Time: d.Wall, Ready: d.Ready(), Stopping: d.Stopping()}
-	for p := range d.All() {
+	status := swarm.Status{Time: d.Wall, Ready: d.Pools.Ready(), Stopping: d.Stopping()}
+	for p := range d.Pools.All() {
+		s := p.Status()
 		pool := swarm.PoolStatus{
-			Name: p.Name, Version: p.Want.Version(), Generation: p.Want.Number, Size: p.Size,
-			Ready: p.Ready(), Serving: p.Serving(), Outdated: p.Outdated(), Paused: p.Paused, Removing: p.Removing(), Restarts: p.Restarts,
+			Name: p.Name(), Version: p.Deployment().Wanted().Version, Generation: s.Generation, Size: p.Size(),
+			Ready: p.Ready(), Serving: s.Serving, Outdated: s.Outdated, Paused: s.Paused, Removing: s.Removing, Restarts: s.Restarts,
 		}
-		if r, ok := d.Progress(p); ok {
+		if r := s.Rollout; r != nil {
 			pool.Rollout = &swarm.RolloutStatus{Moved: r.Moved, Total: r.Total, RollingBack: r.Undoing != nil}
 		}
-		if passed, ok := p.Passed(); ok {
-			pool.Probation = &swarm.ProbationStatus{Passed: passed}
+		if s.Passed != nil {
+			pool.Probation = &swarm.ProbationStatus{Passed: *s.Passed}
 		}
-		if last := p.History.Last; last.Kind != "" {
-			pool.LastRollout = &swarm.RolloutOutcome{Result: swarm.Kind(last.Kind)}
+		if s.Last.Kind != "" {
+			pool.LastRollout = &swarm.RolloutOutcome{Result: swarm.Kind(s.Last.Kind)}
 		}
-		for _, s := range p.Slots {
-			slot := swarm.SlotStatus{Slot: s.N, Restarts: s.Restarts, ChildStatus: swarm.ChildStatus{State: swarm.State(s.State())}}
+		for s := range p.Slots {
+			slot := swarm.SlotStatus{Slot: s.N, Restarts: s.Restarts, ChildStatus: swarm.ChildStatus{State: swarm.State(s.State)}}
 			if s.Child != nil {
 				slot.ChildStatus = describe(s.Child)
 			}
@@ -238,23 +226,21 @@ func (d *driver) status() swarm.Status {
 				slot.Other = new(describe(s.Other))
 			}
 			if last := s.LastExit; last.Cause != nil {
-				if slot.LastExit = (&swarm.Exit{Time: last.Time}); !last.Clean() {
+				if slot.LastExit = (&swarm.Exit{Time: last.Time}); last.Cause.Kind != step.CauseClean {
 					slot.LastExit.ExitCode, slot.LastExit.Error = last.Cause.Code, last.Cause.Text
 				}
 			}
-			if wait := s.RetryIn(); wait > 0 {
-				slot.NextRetry = d.Wall.Add(wait)
+			if s.RetryIn > 0 {
+				slot.NextRetry = d.Wall.Add(s.RetryIn)
 			}
-			if s.Shown() {
-				pool.Slots = append(pool.Slots, slot)
-			}
+			pool.Slots = append(pool.Slots, slot)
 		}
 		status.Pools = append(status.Pools, pool)
 	}
 	return status
 }
 
-// backoff is a core.Backoff. Its jitter is always half of what is allowed.
+// backoff is a step.Backoff. Its jitter is always half of what is allowed.
 type backoff struct {
 	now   *instant
 	slots map[int]streak
@@ -265,7 +251,7 @@ type streak struct {
 	due      instant
 }
 
-func (b *backoff) Fail(slot int, healthy time.Duration, d core.Delays) time.Duration {
+func (b *backoff) Fail(slot int, healthy time.Duration, d step.Delays) time.Duration {
 	n := b.slots[slot].failures
 	if healthy >= d.ResetAfter {
 		n = 0

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // This is an agent's part for jobs: it plays their Schedules and the wall clock.
@@ -34,10 +34,6 @@ func (a *agent) upsetTime() {
 		a.core.skew += oneOf[time.Duration](a.world, -40, -7, -1, 1, 7, 3600) * time.Second
 		a.tell("the wall clock is off by %v", a.core.skew)
 	}
-	if a.chance(1) {
-		a.answers = nil
-		a.core.AskAgain()
-	}
 }
 
 func (a *agent) hearQuestions() {
@@ -47,7 +43,7 @@ func (a *agent) hearQuestions() {
 		}
 		s := a.core.specs[q.Release]
 		a.check.must(s != nil && s.period > 0 && s.Name == q.Pool, "a question is for a release that has no Schedule")
-		at, answer := a.now, &core.Answer{Number: q.Number, Next: q.After.Truncate(s.period).Add(s.period)}
+		at, answer := a.now, &step.Answer{Number: q.Number, Next: q.After.Truncate(s.period).Add(s.period)}
 		if !a.calm && a.chance(a.faults) {
 			switch at = oneOf(a.world, a.now, a.soon(10), a.soon(60), never); a.IntN(6) {
 			case 0:
@@ -59,7 +55,7 @@ func (a *agent) hearQuestions() {
 			}
 		}
 		if at != never {
-			a.answers = append(a.answers, pendingAnswer{at, &call{verb: core.Tell, pool: q.Pool, answer: answer}})
+			a.answers = append(a.answers, pendingAnswer{at, &call{verb: step.Tell, pool: q.Pool, answer: answer}})
 		}
 	}
 }

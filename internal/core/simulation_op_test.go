@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // opModel is the checker's part that holds each Op to its word.
@@ -23,7 +23,7 @@ type opFacts struct {
 	target    *replayedPool
 	before    uint64      // the last child from before the call
 	from      int         // the pool's size before the call
-	followers []core.OpID // end as it does
+	followers []step.OpID // end as it does
 
 	refusal    error // what it must end with
 	mayRefuse  bool  // with an error that has no type
@@ -53,7 +53,7 @@ func (k *checker) passBookmark() {
 	}
 	op := k.ops[k.entered]
 	k.entered++
-	k.call, k.crashed, k.killing = op, nil, k.killing || op.verb == core.Kill
+	k.call, k.crashed, k.killing = op, nil, k.killing || op.verb == step.Kill
 	if op.op == 0 {
 		return
 	}
@@ -68,11 +68,11 @@ func (k *checker) passBookmark() {
 	switch {
 	case k.stopping:
 		op.refusal = swarm.ErrShutdown
-	case op.verb == core.Update && !gone(op.pool) && op.spec.Version != "" && op.spec.Version == p.version:
+	case op.verb == step.Update && !gone(op.pool) && op.spec.Version != "" && op.spec.Version == p.version:
 		k.reach("a reaffirmed version", true)
 		op.reaffirms, op.rolling = true, p.rollingOut
 		k.reconfigure(p, op)
-	case op.verb == core.Update:
+	case op.verb == step.Update:
 		if slices.ContainsFunc(op.spec.Needs, func(name string) bool { return name != op.pool && gone(name) }) {
 			op.refusal = swarm.ErrUnknownPool
 		}
@@ -80,11 +80,11 @@ func (k *checker) passBookmark() {
 		if !gone(op.pool) && p.refused.is(op.spec) {
 			k.checkRetry(p, op)
 		}
-	case p == nil || p.removing && op.verb != core.Remove:
+	case p == nil || p.removing && op.verb != step.Remove:
 		op.refusal = swarm.ErrUnknownPool
-	case op.verb == core.RestartSlot:
+	case op.verb == step.RestartSlot:
 		op.mayRefuse = op.number >= p.size
-	case op.verb == core.Remove:
+	case op.verb == step.Remove:
 		op.mayRefuse = slices.ContainsFunc(k.pools, func(d *replayedPool) bool { return !d.removing && d.hasNeeded(op.pool) })
 	}
 }
@@ -104,14 +104,14 @@ func (k *checker) leaveCall(op *opFacts) {
 		return
 	case !accepted:
 		op.must(!op.rolling, "is taken up, and should be refused")
-	case op.verb == core.Pause || op.verb == core.Resume || op.verb == core.Relay:
-		op.must(op.verb == core.Relay || p.paused == (op.verb == core.Pause), "is ignored")
+	case op.verb == step.Pause || op.verb == step.Resume || op.verb == step.Relay:
+		op.must(op.verb == step.Relay || p.paused == (op.verb == step.Pause), "is ignored")
 		op.fulfilled, k.due = true, append(k.due, op)
-	case op.verb == core.Verdict:
-	case op.verb == core.Scale:
+	case op.verb == step.Verdict:
+	case op.verb == step.Scale:
 		op.must(p.size == op.number, "does not apply at once")
 		op.metFailure = p.hasFailedSlot()
-	case op.verb == core.Remove:
+	case op.verb == step.Remove:
 		accepted = p.removing
 		for _, d := range k.pools {
 			op.must(!accepted || d.removing || !slices.Contains(d.want.Needs, op.pool), "takes away what another needs")
@@ -125,7 +125,7 @@ func (k *checker) leaveCall(op *opFacts) {
 		return
 	}
 	op.mayRefuse = false
-	if op.verb == core.Update || op.verb == core.Scale || op.verb == core.Remove {
+	if op.verb == step.Update || op.verb == step.Scale || op.verb == step.Remove {
 		for _, earlier := range k.open {
 			earlier.overtaken = earlier.overtaken || earlier != op && earlier.pool == op.pool
 		}
@@ -157,7 +157,7 @@ func (k *checker) opsSee(p *replayedPool, e *swarm.Event) {
 			op.fulfilled = op.fulfilled || op.rolling && k.holds(op, p)
 			op.rolling = false
 		case swarm.KindRemoved:
-			op.fulfilled = op.fulfilled || op.verb == core.Remove
+			op.fulfilled = op.fulfilled || op.verb == step.Remove
 		default:
 		}
 	}
@@ -166,7 +166,7 @@ func (k *checker) opsSee(p *replayedPool, e *swarm.Event) {
 // completed notes whether a pool is on one spec again.
 func (k *checker) completed(p *replayedPool, e *swarm.Event) {
 	whole := e.Kind == swarm.KindRolledBack || slices.ContainsFunc(k.open, func(op *opFacts) bool {
-		return op.target == p && op.rolling && op.verb != core.RestartSlot && !op.reaffirms
+		return op.target == p && op.rolling && op.verb != step.RestartSlot && !op.reaffirms
 	})
 	if whole || !p.mixed {
 		k.must(k.allOn(p, func(s *spec) bool { return s == p.want }), "a rollout has left a slot behind")
@@ -182,11 +182,11 @@ func (k *checker) allOn(p *replayedPool, ok func(*spec) bool) bool {
 
 // holds reports whether the pool is as the call asked.
 func (k *checker) holds(op *opFacts, p *replayedPool) bool {
-	if op.verb == core.Update && op.spec.Slots > 0 && op.spec.Slots != p.size && !op.overtaken {
+	if op.verb == step.Update && op.spec.Slots > 0 && op.spec.Slots != p.size && !op.overtaken {
 		return false
 	}
-	if op.verb == core.Scale || op.reaffirms {
-		if op.verb == core.Scale && (p.size != op.number ||
+	if op.verb == step.Scale || op.reaffirms {
+		if op.verb == step.Scale && (p.size != op.number ||
 			slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return !s.satisfied })) {
 			return false
 		}
@@ -195,31 +195,31 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 				return false
 			}
 		}
-		return op.verb == core.Scale || p.version == op.spec.Version &&
+		return op.verb == step.Scale || p.version == op.spec.Version &&
 			k.allOn(p, func(s *spec) bool { return s.Version == op.spec.Version })
 	}
 	for n, s := range p.slots[:p.size] {
-		if op.verb == core.RestartSlot && n != op.number {
+		if op.verb == step.RestartSlot && n != op.number {
 			continue
 		}
-		if s.proved == nil || s.proved.id <= op.before || op.verb == core.Update && s.proved.spec != op.spec ||
+		if s.proved == nil || s.proved.id <= op.before || op.verb == step.Update && s.proved.spec != op.spec ||
 			s.cur.State != swarm.Ready && s.rest != swarm.Done {
 			return false
 		}
 		op.must(op.failed || s.proved.wasReady || s.proved.spec.task(), "succeeds with a child of a service that was never ready")
 	}
-	return op.verb != core.Update || k.allOn(p, func(s *spec) bool { return s == op.spec })
+	return op.verb != step.Update || k.allOn(p, func(s *spec) bool { return s == op.spec })
 }
 
 func (k *checker) reviewOps() {
 	for _, op := range k.open {
-		if (op.verb == core.Scale || op.reaffirms && !op.rolling) && op.refusal == nil && !op.fulfilled {
+		if (op.verb == step.Scale || op.reaffirms && !op.rolling) && op.refusal == nil && !op.fulfilled {
 			op.fulfilled = k.holds(op, op.target)
 		}
 	}
 }
 
-func (k *checker) endOp(result core.Result) {
+func (k *checker) endOp(result step.Result) {
 	if result.Joins != 0 {
 		k.reach("an Op that joins another", true)
 		leader := slices.IndexFunc(k.open, func(op *opFacts) bool { return op.op == result.Joins })
@@ -242,7 +242,7 @@ func (k *checker) endOp(result core.Result) {
 	case op.refusal != nil || op.mayRefuse:
 		k.reach("an Op that is refused", true)
 		op.must((err != nil || failure != nil) && (op.refusal == nil || errors.Is(err, op.refusal)), "is not refused as it should be")
-	case op.verb == core.Verdict && err == nil:
+	case op.verb == step.Verdict && err == nil:
 		k.checkVerdict(op, result)
 	case err == nil && failure == nil:
 		k.reach("an Op that succeeds", true)
@@ -257,10 +257,10 @@ func (k *checker) endOp(result core.Result) {
 		op.must(op.overtaken, "is superseded by nothing")
 	case errors.Is(err, swarm.ErrGaveUp):
 		k.reach("an Op behind a slot that gave up", true)
-		op.must(op.reaffirms || op.verb == core.Verdict || op.metFailure || k.stopping || k.stuck(op.target, 0), "tells of a need that has not given up")
+		op.must(op.reaffirms || op.verb == step.Verdict || op.metFailure || k.stopping || k.stuck(op.target, 0), "tells of a need that has not given up")
 	case failure == nil:
 		op.must(false, "ends with an error of no known kind")
-	case op.verb != core.Scale && !op.reaffirms:
+	case op.verb != step.Scale && !op.reaffirms:
 		k.reach("an Op that is rolled back", failure.RolledBack)
 		op.must(op.failed, "tells of a failure that was not its own")
 		op.must(!failure.RolledBack || op.rolledBack, "tells of a rollback that did not end")
@@ -269,13 +269,13 @@ func (k *checker) endOp(result core.Result) {
 
 func (op *opFacts) replaces(ch *childFacts) bool {
 	switch {
-	case op.verb == core.Scale:
+	case op.verb == step.Scale:
 		return ch.slot >= op.number
-	case op.verb == core.RestartSlot:
+	case op.verb == step.RestartSlot:
 		return ch.slot == op.number
 	case op.reaffirms:
 		return ch.spec.Version != op.spec.Version && !op.overtaken
 	default:
-		return op.verb == core.Restart || op.verb == core.Update || op.verb == core.Remove
+		return op.verb == step.Restart || op.verb == step.Update || op.verb == step.Remove
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // The checker sees that each step is allowed. That does not show that a pool ends up where
@@ -95,22 +95,22 @@ func (w *world) until(otherwise string, done func() bool) {
 func (w *world) deployABadRelease() {
 	good := w.storySpec(doomNone)
 	good.Slots = 1 + w.IntN(3)
-	w.ask(&call{verb: core.Update, spec: good})
+	w.ask(&call{verb: step.Update, spec: good})
 	if w.chance(30) {
-		w.ask(&call{verb: core.Verdict})
+		w.ask(&call{verb: step.Verdict})
 	}
 	empty := w.chance(30)
 	if empty {
-		w.ask(&call{verb: core.Scale})
+		w.ask(&call{verb: step.Scale})
 	}
 	for range oneOf(w, 1, 1, 2, 3) {
 		bad := w.storySpec(oneOf(w, failsToStart, hangsInItsStart, exitsBeforeReady, exitsAtOnce, crashesLater, crashesLater, goesSilent))
 		bad.GiveUpAfter = w.IntN(3)
 		bad.Critical = bad.GiveUpAfter > 0
-		w.ask(&call{verb: core.Update, spec: bad})
+		w.ask(&call{verb: step.Update, spec: bad})
 	}
 	if empty {
-		w.ask(&call{verb: core.Scale, number: good.Slots})
+		w.ask(&call{verb: step.Scale, number: good.Slots})
 	}
 	p := w.check.pool(storyPool)
 	w.until("a pool that got a crashing release does not end on the good one", func() bool {
@@ -133,7 +133,7 @@ func (w *world) runChildrenThatNeverWork() {
 	if s.doom == failsSlowly {
 		s.Policy, s.ReadyTimeout, s.Probation, s.RollBackLate, s.MaxMemory = swarm.UntilSuccess, 0, 0, false, 0
 	}
-	w.ask(&call{verb: core.Update, spec: s})
+	w.ask(&call{verb: step.Update, spec: s})
 	p := w.check.pool(storyPool)
 	w.until("a pool whose children never work does not give up", func() bool {
 		w.check.must(p.restarts < s.GiveUpAfter, "a pool whose children never work outlasts GiveUpAfter")

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // This is the checker's part that follows releases: what a pool goes back to, probation,
@@ -224,7 +224,7 @@ func (k *checker) checkRetry(p *replayedPool, op *opFacts) {
 	op.retries, p.failed = true, true
 }
 
-func (k *checker) checkVerdict(op *opFacts, result core.Result) {
+func (k *checker) checkVerdict(op *opFacts, result step.Result) {
 	p := op.target
 	k.reach("a verdict", true)
 	if result.Failure != nil {

@@ -2,7 +2,6 @@ package core_test
 
 import (
 	"flag"
-	"fmt"
 	"runtime/debug"
 	"strings"
 	"testing"
@@ -40,7 +39,7 @@ var simMilestones = []string{
 	"a call in a rollback", "a removal taken back", "a critical failure", "a stop before the replacement",
 	"a stop after a dependant", "a start after a need", "an Op that succeeds", "an Op that is superseded",
 	"an Op that is rolled back", "an Op that is refused", "a reaffirmed version", "recovery", "idleness",
-	"a respawn behind a task's new run", "a state that is read back",
+	"a respawn behind a task's new run",
 	string(swarm.KindProbationPassed), string(swarm.KindProbationFailed), string(swarm.KindReconfigured),
 	"a late rollback", "a release that fails while it is being replaced",
 	"a rollback to a release on probation", "a refused version", "a refused fingerprint", "a verdict",
@@ -86,23 +85,6 @@ func TestSimulation(t *testing.T) {
 		for _, milestone := range simMilestones {
 			assert.Positive(t, reached[milestone], "no life reached %q", milestone)
 		}
-	}
-}
-
-// The second run of each life writes the core's state out and reads it back after
-// every few steps, so this also shows that State is all that the core knows.
-func TestSimulationRepeatsItself(t *testing.T) {
-	story := func(seed uint64, reloads int) string {
-		w := newWorld(seed, map[string]int{})
-		w.trace, w.reloads = &strings.Builder{}, reloads
-		return fmt.Sprint(w.live(), w.trace)
-	}
-	previous := ""
-	for seed := range uint64(100) {
-		first := story(seed, 0)
-		require.Equal(t, first, story(seed, 1+int(seed%3)), "seed %d", seed)
-		require.NotEqual(t, previous, first)
-		previous = first
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Nearly all times are multiples of simTick, so that reports and deadlines tie.
@@ -22,7 +22,7 @@ const simMaxMemory = 100
 var (
 	simEpoch   = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	simNames   = [...]string{"a", "b", "c", "d"}
-	simFailure = &core.Cause{Text: "exit code 3", Code: 3}
+	simFailure = &step.Cause{Text: "exit code 3", Code: 3}
 	simVerbs   = [...]string{
 		"Restart", "RestartSlot", "Update", "Scale", "Remove", "Pause", "Resume", "Signal", "Verdict", "Shutdown", "Kill", "Apply", "RunNow",
 	}
@@ -34,7 +34,7 @@ var (
 type actor struct {
 	child                             *child
 	readyAt, beatAt, exitAt, servedAt instant
-	exit                              *core.Cause
+	exit                              *step.Cause
 	running, hooked, stopped, died    bool
 }
 
@@ -48,12 +48,11 @@ type world struct {
 	// Lives differ in kind: one that has every feature at once is mostly shallow.
 	names                 []string
 	features              uint32
-	verbs                 []core.Verb
+	verbs                 []step.Verb
 	faults, noise, stalls int // percent
 	repeats               int // percent of the steps with a call, in which a reconcile loop repeats an Update
 	pace                  int // the most ticks between calls
 	probed                bool
-	reloads               int // the core is written out and read back every so many steps, if set
 
 	now      instant
 	callAt   instant
@@ -74,20 +73,17 @@ func newWorld(seed uint64, reached map[string]int) *world {
 	w.features = w.Uint32() & (w.Uint32() | w.Uint32())
 	w.faults, w.noise, w.stalls = oneOf(w, 0, 5, 15, 40), oneOf(w, 0, 5, 30), oneOf(w, 0, 0, 2, 15)
 	w.pace, w.probed = oneOf(w, 4, 20, 50, 120), w.chance(10)
-	if n := 1 + w.IntN(40); w.chance(5) {
-		w.reloads = n
-	}
 	w.repeats = oneOf(w, 0, 10, 40, 80)
-	w.verbs = []core.Verb{core.Update}
-	for _, v := range []core.Verb{
-		core.Restart, core.RestartSlot, core.Update, core.Update, core.Scale, core.Scale, core.Remove, core.Pause, core.Relay, core.Verdict,
+	w.verbs = []step.Verb{step.Update}
+	for _, v := range []step.Verb{
+		step.Restart, step.RestartSlot, step.Update, step.Update, step.Scale, step.Scale, step.Remove, step.Pause, step.Relay, step.Verdict,
 	} {
 		if w.chance(60) {
 			w.verbs = append(w.verbs, v)
 		}
 	}
-	if slices.Contains(w.verbs, core.Pause) {
-		w.verbs = append(w.verbs, core.Resume, core.Resume)
+	if slices.Contains(w.verbs, step.Pause) {
+		w.verbs = append(w.verbs, step.Resume, step.Resume)
 	}
 	return w
 }
@@ -140,7 +136,7 @@ func (w *world) faultsThenCalm() (err error) {
 		w.heal()
 		w.playOut()
 	}
-	w.send(&call{verb: core.Shutdown})
+	w.send(&call{verb: step.Shutdown})
 	for start := w.steps; !w.check.over; {
 		w.check.must(w.steps < start+5000, "the shutdown does not end")
 		w.advance()
@@ -165,7 +161,7 @@ func (w *world) heal() {
 	}
 	for _, p := range w.check.pools {
 		if p.paused {
-			w.send(&call{verb: core.Resume, pool: p.name})
+			w.send(&call{verb: step.Resume, pool: p.name})
 		}
 	}
 	for revived, start := true, w.steps; revived && !w.check.stopping; {
@@ -179,11 +175,11 @@ func (w *world) heal() {
 		revived = false
 		for _, p := range w.check.pools {
 			if p.hasFailedSlot() {
-				w.send(&call{verb: core.Restart, pool: p.name})
+				w.send(&call{verb: step.Restart, pool: p.name})
 				revived = true
 			}
 			if p.size == 0 && !p.removing { // it meets no need
-				w.send(&call{verb: core.Scale, pool: p.name, number: 1})
+				w.send(&call{verb: step.Scale, pool: p.name, number: 1})
 				revived = true
 			}
 		}
@@ -205,7 +201,7 @@ func (w *world) spec(name string, others []string) *spec {
 		return w.features>>feature&1 == 1 && w.chance(percent)
 	}
 	w.numbers++
-	p := &spec{id: core.ReleaseID(w.numbers), faults: oneOf(w, 0, w.faults, w.faults, w.faults, 60, 100), Pool: swarm.Pool{
+	p := &spec{id: step.ReleaseID(w.numbers), faults: oneOf(w, 0, w.faults, w.faults, w.faults, 60, 100), Pool: swarm.Pool{
 		Name: name, ReadyTimeout: w.ticks(12), StopTimeout: cmp.Or(w.ticks(12), 30*time.Second), Settle: simTick + w.ticks(3),
 		Attempts: oneOf(w, 1, 2, 3, 3), Surge: oneOf(w, 1, 1, 2, 3),
 		Backoff: swarm.BackoffOptions{Base: simTick + w.ticks(3), Cap: oneOf[time.Duration](w, 2, 8, 30) * time.Second, ResetAfter: cmp.Or(w.ticks(30), time.Minute)},
@@ -263,23 +259,23 @@ func (w *world) randomCall() *call {
 	i := w.IntN(len(w.names))
 	c := &call{verb: oneOf(w, w.verbs...), pool: w.names[i], number: w.IntN(5)}
 	if p := w.check.pool(c.pool); (p == nil || p.removing) && w.chance(70) {
-		c.verb = core.Update
+		c.verb = step.Update
 	}
 	switch {
 	case w.IntN(300) == 0 || w.check.stopping && w.chance(20):
-		return &call{verb: oneOf(w, core.Shutdown, core.Kill)}
-	case c.verb == core.Update && w.chance(15):
+		return &call{verb: oneOf(w, step.Shutdown, step.Kill)}
+	case c.verb == step.Update && w.chance(15):
 		c.spec = w.spec(c.pool, w.names) // it may need itself, or make a cycle
-	case c.verb == core.Update:
+	case c.verb == step.Update:
 		c.spec = w.spec(c.pool, w.names[:i])
 	}
 	return c
 }
 
 func (w *world) send(c *call) {
-	if c.verb != core.Shutdown && c.verb != core.Kill {
+	if c.verb != step.Shutdown && c.verb != step.Kill {
 		w.numbers++
-		c.op = core.OpID(w.numbers)
+		c.op = step.OpID(w.numbers)
 	}
 	w.inputs = append(w.inputs, input{call: c})
 }
@@ -351,19 +347,19 @@ func (w *world) repeatUpdate() {
 	if w.chance(70) { // and nothing else happens to the pool
 		w.inputs = slices.DeleteFunc(w.inputs, func(in input) bool { return in.call != nil && in.call.pool == earlier.Name })
 	}
-	w.send(&call{verb: core.Update, pool: again.Name, spec: again})
+	w.send(&call{verb: step.Update, pool: again.Name, spec: again})
 	last := len(w.inputs) - 1
 	w.inputs = slices.Insert(w.inputs[:last], 0, w.inputs[last])
 }
 
-func (w *world) report(a *actor, r core.Report, number int64, why *core.Cause) {
+func (w *world) report(a *actor, r step.Report, number int64, why *step.Cause) {
 	w.inputs = append(w.inputs, input{child: a.child, report: r, number: number, cause: why})
 }
 
 func (w *world) act(a *actor) {
 	if a.readyAt <= w.now {
 		a.readyAt = never
-		w.report(a, core.ReportReady, 0, nil)
+		w.report(a, step.ReportReady, 0, nil)
 	}
 	if a.beatAt <= w.now {
 		a.beatAt = w.now.add(a.child.heartbeat / 2)
@@ -373,31 +369,31 @@ func (w *world) act(a *actor) {
 		if a.child.heartbeat == 0 { // an Update has switched them off
 			a.beatAt = never
 		}
-		w.report(a, core.ReportHeartbeat, 0, nil)
+		w.report(a, step.ReportHeartbeat, 0, nil)
 	}
 	if a.servedAt <= w.now {
 		a.servedAt, a.hooked = never, false
-		var why *core.Cause
+		var why *step.Cause
 		if w.faulty(a) {
 			why = simFailure
 		}
-		w.report(a, core.ReportServed, 0, why)
+		w.report(a, step.ReportServed, 0, why)
 	}
 	if a.exitAt <= w.now {
 		a.readyAt, a.beatAt, a.exitAt, a.running = never, never, never, false
-		w.report(a, core.ReportExit, 0, a.exit)
+		w.report(a, step.ReportExit, 0, a.exit)
 	}
 }
 
 // babble makes a report that comes at no particular time, maybe after the end.
 func (w *world) babble(a *actor) {
-	switch r := oneOf(w, core.ReportReady, core.ReportHeartbeat, core.ReportPID, core.ReportMemory, core.ReportMemory, core.ReportMemory,
-		core.ReportStatus, core.ReportExtend, core.ReportWarning, core.ReportDied); r {
-	case core.ReportExtend:
+	switch r := oneOf(w, step.ReportReady, step.ReportHeartbeat, step.ReportPID, step.ReportMemory, step.ReportMemory, step.ReportMemory,
+		step.ReportStatus, step.ReportExtend, step.ReportWarning, step.ReportDied); r {
+	case step.ReportExtend:
 		w.report(a, r, int64(w.ticks(20)), nil)
-	case core.ReportWarning:
+	case step.ReportWarning:
 		w.report(a, r, 0, simFailure)
-	case core.ReportDied:
+	case step.ReportDied:
 		w.report(a, r, 0, oneOf(w, nil, simFailure, simFailure))
 	default:
 		w.report(a, r, oneOf[int64](w, 50, 50, 150, 400), nil)
@@ -435,11 +431,6 @@ func (w *world) step() {
 }
 
 func (w *world) reloadAndProbe() {
-	if w.reloads > 0 && w.steps%w.reloads == 0 {
-		err := w.core.reload()
-		w.check.must(err == nil, fmt.Sprint("the state cannot be read back: ", err))
-		w.check.reach("a state that is read back", true)
-	}
 	if w.probed {
 		w.probe()
 	}
@@ -448,7 +439,7 @@ func (w *world) reloadAndProbe() {
 // probe looks for work that the core has overlooked for want of a touch. Only
 // some lives have it, since it could also mend a lapse that shows only later.
 func (w *world) probe() {
-	stale := w.core.LookAgain()
+	stale := w.core.Pools.Audit()
 	w.core.collect()
 	w.tellResults()
 	out := &w.core.Out
@@ -460,13 +451,13 @@ func (w *world) probe() {
 }
 
 // obey passes an order on to the actor.
-func (w *world) obey(order *core.Action) {
-	if order.Order == core.OrderStart {
+func (w *world) obey(order *step.Action) {
+	if order.Order == step.OrderStart {
 		w.begin(w.core.children[order.Child-1])
 		return
 	}
 	switch a := w.cast[order.Child-1]; {
-	case order.Order == core.OrderServe:
+	case order.Order == step.OrderServe:
 		a.hooked = true
 		if !slices.Contains(w.actors, a) {
 			w.actors = append(w.actors, a)
@@ -474,11 +465,11 @@ func (w *world) obey(order *core.Action) {
 		if w.faulty(a) && w.chance(30) {
 			a.servedAt = w.soon(20)
 		}
-	case order.Order == core.OrderDrain && a.hooked:
+	case order.Order == step.OrderDrain && a.hooked:
 		a.servedAt = min(a.servedAt, w.delay(a))
-	case order.Order == core.OrderStop && a.running:
+	case order.Order == step.OrderStop && a.running:
 		a.stopped, a.exitAt = true, min(a.exitAt, w.delay(a))
-	case order.Order == core.OrderKill && a.running && (!w.faulty(a) || w.chance(50)):
+	case order.Order == step.OrderKill && a.running && (!w.faulty(a) || w.chance(50)):
 		a.exitAt, a.exit = min(a.exitAt, w.soon(1)), simFailure
 	}
 }
@@ -529,16 +520,16 @@ func (w *world) tellInputs() {
 			w.tell("%s has use %d", in.pool, in.use)
 		case in.call == nil:
 			w.tell("#%d reports %s%s", in.child.id, simReports[in.report], describeSet("", in.number, "", in.cause))
-		case in.call.verb == core.Tell:
+		case in.call.verb == step.Tell:
 			w.tell("Next of %s answers %+v", in.call.pool, *in.call.answer)
-		case in.call.verb == core.Apply:
+		case in.call.verb == step.Apply:
 			w.tell("Apply (op %d)", in.call.op)
 			for _, s := range in.call.set {
 				w.tell("  %s", describeSpec(s))
 			}
-		case in.call.verb == core.Update:
+		case in.call.verb == step.Update:
 			w.tell("Update %s (op %d)", describeSpec(in.call.spec), in.call.op)
-		case in.call.verb == core.Scale || in.call.verb == core.RestartSlot:
+		case in.call.verb == step.Scale || in.call.verb == step.RestartSlot:
 			w.tell("%s %s %d (op %d)", simVerbs[in.call.verb], in.call.pool, in.call.number, in.call.op)
 		default:
 			w.tell("%s %s (op %d)", simVerbs[in.call.verb], in.call.pool, in.call.op)
@@ -557,7 +548,7 @@ func (w *world) tellResults() {
 		}
 	}
 	for _, a := range w.core.Out.Actions {
-		if a.Order != core.OrderStart && a.Order != core.OrderForget {
+		if a.Order != step.OrderStart && a.Order != step.OrderForget {
 			w.tell("    → %s #%d", simOrders[a.Order], a.Child)
 		}
 	}
@@ -566,7 +557,7 @@ func (w *world) tellResults() {
 	}
 	for _, r := range w.core.Out.Results {
 		for _, short := range r.Shortfalls {
-			w.tell("    → op %d reports %s: %v, failure: %v", r.Op, short.Pool, short.Cause, short.Failure != nil)
+			w.tell("    → op %d reports %s: %v, failure: %v", r.Op, short.Pool, short.Err, short.Failure != nil)
 		}
 		if r.Joins != 0 {
 			w.tell("    → op %d joins op %d", r.Op, r.Joins)

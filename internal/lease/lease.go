@@ -3,7 +3,7 @@ package lease
 import (
 	"sync/atomic"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Lease is one piece of work on a child.
@@ -118,7 +118,7 @@ func (l *Lease[C]) tally(failed uint32) {
 		e.work.Own.Failed += failed
 		e.work.Old = r.old.since(e.oldBefore)
 		if e.work.Own.Failed > 0 {
-			r.swarm.Inbox.Note(core.Input{Child: e.id, Report: core.ReportWork, Work: new(e.work)})
+			r.swarm.Inbox.Note(step.Input{Child: e.id, Report: step.ReportWork, Work: new(e.work)})
 		}
 	case e.in == &r.trusted && (e.generation != r.newest || len(r.generations) == 1):
 		r.old.all.Ended++
@@ -132,8 +132,8 @@ func (l *Lease[C]) tally(failed uint32) {
 
 // oldWork is that of the children which one on trial is compared with. It may wrap around.
 type oldWork struct {
-	all    core.Tally
-	recent core.Tally // the leases during which no trial began
+	all    step.Tally
+	recent step.Tally // the leases during which no trial began
 }
 
 // leastRecent is as many leases as the core wants of the old children.
@@ -141,10 +141,10 @@ const leastRecent = 5
 
 // since prefers the leases that began during the trial, as all the new child's did. Where
 // errors are quick and successes slow, the earlier ones would flatter the old children.
-func (w oldWork) since(before oldWork) core.Tally {
+func (w oldWork) since(before oldWork) step.Tally {
 	now, then := w.recent, before.recent
 	if now.Ended-then.Ended < leastRecent {
 		now, then = w.all, before.all
 	}
-	return core.Tally{Ended: now.Ended - then.Ended, Failed: now.Failed - then.Failed}
+	return step.Tally{Ended: now.Ended - then.Ended, Failed: now.Failed - then.Failed}
 }

@@ -9,17 +9,17 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Swarm is what a Router needs of its swarm. C is the driver's handle of a child.
 type Swarm[C any] struct {
 	Inbox interface {
-		Report(core.Input)
-		Measure(core.Input)
-		Note(core.Input)
+		Report(step.Input)
+		Measure(step.Input)
+		Note(step.Input)
 	}
-	Now  func() core.Instant
+	Now  func() step.Instant
 	Dead func(C) bool // it has said so, though no tick may have heard it yet
 }
 
@@ -29,7 +29,7 @@ type Router[C any] struct {
 	pool  string
 
 	mu             sync.Mutex
-	entries        map[core.ChildID]*entry[C] // until they are withdrawn and have no lease
+	entries        map[step.ChildID]*entry[C] // until they are withdrawn and have no lease
 	trusted, tried balancer[C]
 	round          round
 	waiters        list.List // of *waiter[C]
@@ -38,8 +38,8 @@ type Router[C any] struct {
 	delivered      func()        // if set, is called when none is detached any more
 	grants         uint64        // leases given so far
 	failures       []failure[C]  // that still count as load, oldest first
-	gate           core.Route    // the last RouteGate
-	use            core.Use      // as last reported
+	gate           step.Route    // the last RouteGate
+	use            step.Use      // as last reported
 	idle           chan struct{} // is set while no leases are given, and closed once none is open
 
 	generations map[int]int // how many children of each are offered
@@ -51,7 +51,7 @@ type Router[C any] struct {
 // entry is a child.
 type entry[C any] struct {
 	child      C
-	id         core.ChildID
+	id         step.ChildID
 	generation int
 	open       int
 	load       int // its open leases, and its part of Router.failures
@@ -61,7 +61,7 @@ type entry[C any] struct {
 	in            *balancer[C] // nil once it is withdrawn or dead
 	before, after *entry[C]
 
-	work      core.Work // while it is on trial
+	work      step.Work // while it is on trial
 	oldBefore oldWork   // Router.old when that began
 }
 
@@ -83,21 +83,21 @@ type waiter[C any] struct {
 
 // NewRouter returns a Router with no children.
 func NewRouter[C any](s Swarm[C], pool string) *Router[C] {
-	return &Router[C]{swarm: s, pool: pool, entries: map[core.ChildID]*entry[C]{}, generations: map[int]int{}}
+	return &Router[C]{swarm: s, pool: pool, entries: map[step.ChildID]*entry[C]{}, generations: map[int]int{}}
 }
 
 // Apply carries out a Route. The child is used only by those that offer one.
-func (r *Router[C]) Apply(route core.Route, child C) {
+func (r *Router[C]) Apply(route step.Route, child C) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch route.Change {
-	case core.RouteOffer, core.RouteTry:
+	case step.RouteOffer, step.RouteTry:
 		r.offer(route, child)
-	case core.RouteTrust:
+	case step.RouteTrust:
 		if e := r.entries[route.Child]; e.in != nil {
 			e.moveTo(&r.trusted)
 		}
-	case core.RouteWithdraw:
+	case step.RouteWithdraw:
 		e := r.entries[route.Child]
 		if r.generations[e.generation]--; r.generations[e.generation] == 0 {
 			delete(r.generations, e.generation)
@@ -108,23 +108,23 @@ func (r *Router[C]) Apply(route core.Route, child C) {
 			close(e.draining)
 		}
 		r.reviewDrain(e)
-	case core.RouteGate, core.RouteEnd:
+	case step.RouteGate, step.RouteEnd:
 		if r.gate = route; route.Err != nil {
 			r.fail(route.Err)
 		}
 		r.use = unreported
-	case core.RouteFail:
+	case step.RouteFail:
 		r.fail(route.Err)
 		r.use = unreported
 	}
 	r.reportUse()
 }
 
-func (r *Router[C]) offer(route core.Route, child C) {
+func (r *Router[C]) offer(route step.Route, child C) {
 	e := &entry[C]{child: child, id: route.Child, generation: route.Generation, oldBefore: r.old}
 	r.entries[e.id] = e
 	r.generations[e.generation]++
-	if route.Change == core.RouteTry {
+	if route.Change == step.RouteTry {
 		r.newest = e.generation
 		r.trials++
 		r.tried.add(e)
@@ -260,12 +260,12 @@ func (r *Router[C]) leave(e *entry[C]) {
 func (r *Router[C]) reviewDrain(e *entry[C]) {
 	if e.withdrawn && e.open == 0 {
 		delete(r.entries, e.id)
-		r.swarm.Inbox.Report(core.Input{Child: e.id, Report: core.ReportReleased})
+		r.swarm.Inbox.Report(step.Input{Child: e.id, Report: step.ReportReleased})
 	}
 }
 
 // unreported differs from every Use.
-const unreported = core.UseWaiting + 1
+const unreported = step.UseWaiting + 1
 
 // reportUse wakes the loop only if callers wait. The rest matters when the pool's idle time
 // is up or another wants its place, and then there is a tick anyway.
@@ -273,20 +273,20 @@ func (r *Router[C]) reportUse() {
 	if !r.gate.OnDemand {
 		return
 	}
-	in := core.Input{Report: core.ReportUse, Text: r.pool}
+	in := step.Input{Report: step.ReportUse, Text: r.pool}
 	if r.waiters.Len() > 0 {
-		in.Use = core.UseWaiting
+		in.Use = step.UseWaiting
 	} else if r.open > 0 {
-		in.Use = core.UseLeased
+		in.Use = step.UseLeased
 	}
 	if in.Use == r.use {
 		return
 	}
-	waited := r.use == core.UseWaiting
-	if r.use = in.Use; in.Use == core.UseNone {
+	waited := r.use == step.UseWaiting
+	if r.use = in.Use; in.Use == step.UseNone {
 		in.Number = int64(r.swarm.Now())
 	}
-	if waited || in.Use == core.UseWaiting {
+	if waited || in.Use == step.UseWaiting {
 		r.swarm.Inbox.Measure(in)
 	} else {
 		r.swarm.Inbox.Note(in)
@@ -309,7 +309,7 @@ func (r *Router[C]) Delivered(then func()) bool {
 }
 
 // OpenOn returns the number of open leases on a child.
-func (r *Router[C]) OpenOn(child core.ChildID) int {
+func (r *Router[C]) OpenOn(child step.ChildID) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if e := r.entries[child]; e != nil {

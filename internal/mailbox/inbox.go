@@ -6,12 +6,12 @@ import (
 	"sync"
 
 	"github.com/swarm/swarm/internal/buffer"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 )
 
 // Batch is the input of one tick.
 type Batch[H any] struct {
-	Inputs  []core.Input
+	Inputs  []step.Input
 	Handles []H    // what the driver keeps of each call among them
 	Calls   uint64 // accepted up to here
 }
@@ -37,8 +37,8 @@ type Inbox[H any] struct {
 
 // gauge is a kind of report of which only the newest matters.
 type gauge struct {
-	child  core.ChildID
-	report core.Report
+	child  step.ChildID
+	report step.Report
 	pool   string
 }
 
@@ -46,7 +46,7 @@ type gauge struct {
 func NewInbox[H any]() *Inbox[H] { return &Inbox[H]{wake: make(chan struct{}, 1)} }
 
 // Call adds a call, and reports whether it was accepted.
-func (b *Inbox[H]) Call(call *core.Call, handle H) bool {
+func (b *Inbox[H]) Call(call *step.Call, handle H) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.state != open {
@@ -54,23 +54,23 @@ func (b *Inbox[H]) Call(call *core.Call, handle H) bool {
 	}
 	b.batch.Handles = append(b.batch.Handles, handle)
 	b.batch.Calls++
-	b.add(core.Input{Call: call})
+	b.add(step.Input{Call: call})
 	return true
 }
 
 // Stop adds a Shutdown or a Kill.
-func (b *Inbox[H]) Stop(verb core.Verb) {
+func (b *Inbox[H]) Stop(verb step.Verb) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.state != closed {
 		b.state = reportsOnly
 		b.batch.Calls++
-		b.add(core.Input{Call: &core.Call{Verb: verb}})
+		b.add(step.Input{Call: &step.Call{Verb: verb}})
 	}
 }
 
 // Report adds a report on a child.
-func (b *Inbox[H]) Report(in core.Input) {
+func (b *Inbox[H]) Report(in step.Input) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.state != closed {
@@ -80,7 +80,7 @@ func (b *Inbox[H]) Report(in core.Input) {
 
 // Measure overwrites the child's unread report of the same kind, so that a chatty
 // child cannot make the inbox grow.
-func (b *Inbox[H]) Measure(in core.Input) {
+func (b *Inbox[H]) Measure(in step.Input) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.state != closed {
@@ -90,7 +90,7 @@ func (b *Inbox[H]) Measure(in core.Input) {
 }
 
 // Note is Measure for a report that can wait for a tick which comes for another reason.
-func (b *Inbox[H]) Note(in core.Input) {
+func (b *Inbox[H]) Note(in step.Input) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.state != closed {
@@ -98,13 +98,13 @@ func (b *Inbox[H]) Note(in core.Input) {
 	}
 }
 
-func (b *Inbox[H]) overwrite(in core.Input) {
+func (b *Inbox[H]) overwrite(in step.Input) {
 	key := gauge{child: in.Child, report: in.Report}
-	if in.Report == core.ReportUse {
+	if in.Report == step.ReportUse {
 		key.pool = in.Text
 	}
 	if i, ok := b.latest[key]; ok {
-		if in.Report == core.ReportExtend {
+		if in.Report == step.ReportExtend {
 			in.Number = max(in.Number, b.batch.Inputs[i].Number)
 		}
 		b.batch.Inputs[i] = in
@@ -117,7 +117,7 @@ func (b *Inbox[H]) overwrite(in core.Input) {
 	b.batch.Inputs = buffer.Push(b.batch.Inputs, in)
 }
 
-func (b *Inbox[H]) add(in core.Input) {
+func (b *Inbox[H]) add(in step.Input) {
 	b.batch.Inputs = buffer.Push(b.batch.Inputs, in)
 	b.ringOnce()
 }

@@ -1,6 +1,6 @@
 package mailbox
 
-import "github.com/swarm/swarm/internal/core"
+import "github.com/swarm/swarm/internal/core/step"
 
 // Watches holds the callers of WaitReady by the pools that they wait for, so that
 // news of one pool wakes only those whom it concerns. The empty name stands for all
@@ -50,7 +50,7 @@ func (ws *Watches) Remove(w *Watch) {
 }
 
 // Tell passes on the news of a step.
-func (ws *Watches) Tell(news []core.News) {
+func (ws *Watches) Tell(news []step.News) {
 	if ws.byPool == nil {
 		return
 	}
@@ -70,7 +70,7 @@ func (ws *Watches) Tell(news []core.News) {
 	}
 }
 
-func wake(watches map[*Watch]struct{}, n core.News) {
+func wake(watches map[*Watch]struct{}, n step.News) {
 	for w := range watches {
 		if n.Final || w.Lagging == n.Pool {
 			select {

@@ -17,8 +17,9 @@ import (
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/internal/chans"
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/transfer"
+	"github.com/swarm/swarm/internal/wire"
 	"github.com/swarm/swarm/swarmtest"
 )
 
@@ -108,8 +109,8 @@ func (c daemon) attend(ctx context.Context, child *swarm.Child, pid int) (err er
 
 // legacy is what a program leaves to the next.
 type legacy struct {
-	Swarm    *transfer.State
-	Commands map[core.ReleaseID]daemon
+	Swarm    *wire.State
+	Commands map[step.ReleaseID]daemon
 }
 
 // program is one of a host's, and its Handover.
@@ -125,7 +126,7 @@ type program struct {
 }
 
 func (p *program) Link() transfer.Host[*swarm.Child, swarm.Runner] { return p }
-func (p *program) Inherited() *transfer.State                      { return p.inherited.Swarm }
+func (p *program) Inherited() *wire.State                          { return p.inherited.Swarm }
 func (*program) Trial() bool                                       { return false }
 func (*program) Ties(*swarm.Child) bool                            { return false }
 func (*program) Declared()                                         {}
@@ -140,7 +141,7 @@ func (*program) Carries(r swarm.Runner) bool {
 	return ok
 }
 
-func (p *program) Revive(id core.ReleaseID, _ swarm.Runner) (swarm.Runner, bool) {
+func (p *program) Revive(id step.ReleaseID, _ swarm.Runner) (swarm.Runner, bool) {
 	c, ok := p.inherited.Commands[id]
 	if c.program = p; !ok {
 		return nil, false
@@ -148,7 +149,7 @@ func (p *program) Revive(id core.ReleaseID, _ swarm.Runner) (swarm.Runner, bool)
 	return c, !c.Private
 }
 
-func (p *program) Adopt(ch *core.Child, _ swarm.Runner) swarm.Runner {
+func (p *program) Adopt(ch *wire.Child, _ swarm.Runner) swarm.Runner {
 	c, pid := p.inherited.Commands[ch.ReleaseID], ch.PID
 	c.program = p
 	return swarm.RunnerFunc(func(ctx context.Context, child *swarm.Child) error { return c.attend(ctx, child, pid) })
@@ -237,7 +238,7 @@ func (p *program) begin() *attempt {
 			return
 		}
 		p.held.Store(new(make(chan struct{})))
-		left := legacy{&s.State, map[core.ReleaseID]daemon{}}
+		left := legacy{&s.State, map[step.ReleaseID]daemon{}}
 		for id, r := range s.Runners {
 			if c, ok := r.(daemon); ok {
 				left.Commands[id] = c

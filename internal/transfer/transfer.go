@@ -1,35 +1,20 @@
 // Package transfer is the seam of a handover. Package swarm brings its children to rest and
-// has the core's state. Package proc has the processes, and replaces the host's program.
+// has their state. Package proc has the processes, and replaces the host's program.
 // It holds only types. C is swarm's *Child, and R its Runner.
 package transfer
 
 import (
 	"context"
 
-	"github.com/swarm/swarm/internal/core"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
 )
 
-// State is a swarm's part of what the host's next program is given.
-type State struct {
-	Core    core.State
-	Streaks map[string]map[int]Streak // of the Backoffs, by pool and slot
-	Numbers uint64                    // the last that was given to an Op or a release
-	// Addresses has the network and the address of each child that has one.
-	Addresses map[core.ChildID][2]string
-}
-
-// Streak is what a Backoff knows of a slot.
-type Streak struct {
-	Due      core.Instant
-	Failures int
-	Pending  bool
-}
-
-// Snapshot is a swarm between two ticks. It refers to the swarm's own memory.
+// Snapshot is a swarm between two ticks.
 type Snapshot[C, R any] struct {
-	State
-	Children map[core.ChildID]C // that have not been abandoned
-	Runners  map[core.ReleaseID]R
+	wire.State
+	Children map[step.ChildID]C // that have not been abandoned
+	Runners  map[step.ReleaseID]R
 }
 
 // Swarm is what a handover does to the swarm of the old program.
@@ -54,7 +39,7 @@ type Swarm[C, R any] interface {
 // Host is what a swarm asks of the handover.
 type Host[C, R any] interface {
 	// Inherited is the state that this program was given, if any, until a swarm has joined.
-	Inherited() *State
+	Inherited() *wire.State
 	// Join gives the host its one swarm.
 	Join(Swarm[C, R]) error
 	// Trial reports whether this program is only being tried, and must start nothing.
@@ -66,9 +51,9 @@ type Host[C, R any] interface {
 
 	// Revive returns a runner for a release of the old program, with the writers of the one that
 	// is declared for its pool now, if any. It reports false if that cannot be done.
-	Revive(release core.ReleaseID, declared R) (R, bool)
+	Revive(release step.ReleaseID, declared R) (R, bool)
 	// Adopt returns the runner that takes over an inherited child.
-	Adopt(child *core.Child, declared R) R
+	Adopt(child *wire.Child, declared R) R
 	// Declared tells that the pools are declared, and valid. Outside a trial, the swarm has ticked since.
 	Declared()
 }

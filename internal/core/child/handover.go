@@ -1,0 +1,89 @@
+package child
+
+import (
+	"time"
+
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
+)
+
+// hearingTime is for a report, or an exit, that is waiting to be read.
+const hearingTime = time.Second
+
+// SuspendHook tells the hook of a child that is in service to return, if it runs. It is called again
+// once the handover is over, by this program or the next.
+func (ch *Child) SuspendHook() {
+	if ch.hook == routineRunning {
+		ch.hook = routineSuspending
+		ch.drainHook()
+	}
+}
+
+func suspendHook(ch *Child, why *step.Cause) {
+	warnOfHook(ch, why)
+	ch.hook = routineDue
+	ch.serve()
+}
+
+// HookReturnsBy is the end of the wait for a hook that has been told to return, or 0 if it has.
+func (ch *Child) HookReturnsBy() step.Instant {
+	if ch.hooked() {
+		return ch.drainBy
+	}
+	return 0
+}
+
+// DropHook is for an inherited child whose hook the new program does not have.
+func (ch *Child) DropHook() { ch.hook = routineNone }
+
+// Resume follows a handover. It gives a child that is in service time to be heard, since nobody
+// has listened to it for a while.
+func (ch *Child) Resume() {
+	ch.serve()
+	heardBy := ch.swarm.Now.Add(hearingTime)
+	if ch.phase == starting {
+		ch.deadline = max(ch.deadline, heardBy)
+	} else if ch.Beats() {
+		ch.listen()
+	}
+	ch.finishBy = max(ch.finishBy, heardBy)
+	ch.Arm()
+	ch.owner.Review() // it may be due for recycling
+}
+
+var (
+	phaseCodes   = wire.Codes[phase]{starting, ready, draining, stopping, killed, lingering, gone}
+	routineCodes = wire.Codes[routine]{routineNone, routineDue, routineRunning, routineSuspending}
+	memoryCodes  = wire.Codes[memoryUse]{memoryUnknown, memoryWithin, memoryOversized, memoryOver}
+)
+
+// Save leaves the Role to the owner.
+func (ch *Child) Save() *wire.Child {
+	p, m := &ch.pulse, &ch.memory
+	return &wire.Child{
+		ID: ch.id, Generation: wire.Generation{Number: ch.place.Generation, ReleaseID: ch.place.Release.ID}, Index: ch.place.Index,
+		Phase: phaseCodes.Of(ch.phase), Stop: string(ch.stop), Runner: routineCodes.Of(ch.runner), Hook: routineCodes.Of(ch.hook),
+		StartedAt: ch.startedAt, ReadyAt: ch.readyAt, Healthy: ch.healthy, Deadline: ch.deadline, FinishBy: ch.finishBy,
+		DrainBy: ch.drainBy, RecycleAt: ch.recycleAt, Timer: wire.Timer{At: ch.timer.At()},
+		Pulse:  wire.Pulse{Timeout: p.timeout, Last: p.last, Checks: p.checks, Stalls: p.stalls},
+		Memory: wire.Memory{Use: memoryCodes.Of(m.use), Bytes: m.bytes, Loaded: m.loaded, Inherited: m.inherited},
+		PID:    ch.pid, Note: ch.note, Cause: wire.FromCause(ch.cause),
+	}
+}
+
+// Inherit is Start for a child of the host's last program. Its hook and its leases have ended with that.
+func (ch *Child) Inherit(g *Group, owner Owner, at Place, w *wire.Child) {
+	*ch = Child{
+		id: w.ID, phase: phaseCodes.Value(w.Phase), stop: Reason(w.Stop), runner: routineCodes.Value(w.Runner),
+		startedAt: w.StartedAt, readyAt: w.ReadyAt, healthy: w.Healthy, deadline: w.Deadline, finishBy: w.FinishBy,
+		drainBy: w.DrainBy, recycleAt: w.RecycleAt,
+		pulse:  pulse{w.Pulse.Timeout, w.Pulse.Last, w.Pulse.Checks, w.Pulse.Stalls},
+		memory: memory{memoryCodes.Value(w.Memory.Use), w.Memory.Bytes, w.Memory.Loaded, w.Memory.Inherited},
+		pid:    w.PID, note: w.Note, cause: w.Cause.Value(),
+	}
+	if routineCodes.Value(w.Hook) != routineNone {
+		ch.hook = routineDue
+	}
+	ch.join(g, owner, at)
+	ch.swarm.Set(&ch.timer, w.Timer.At)
+}

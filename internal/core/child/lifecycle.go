@@ -1,0 +1,296 @@
+package child
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// abandonAfter is how long a child may outlive its kill, and a hook its child.
+const abandonAfter = 5 * time.Second
+
+// phase is where a child is in its life.
+type phase uint8
+
+const (
+	starting phase = iota
+	ready
+	draining // it waits for its hook and its leases to end, and its runner is not told yet
+	stopping
+	killed
+	lingering // it has left its slot, and a shutdown waits for its hook
+	gone      // nothing waits for it; what still runs is abandoned
+)
+
+// reaction is what a child in some phase does about a report or its timer.
+type reaction func(ch *Child, why *step.Cause)
+
+// lifecycle is the table of a child's phases by its inputs. An input that a phase does not list
+// changes nothing. The swarm's own requests are Stop, Condemn and KillNow.
+var lifecycle = [...]struct{ ready, died, exit, served, released, timer reaction }{
+	starting:  {died: die, exit: exit, timer: missReadyTimeout, ready: becomeReady},
+	ready:     {died: die, exit: exit, timer: checkOnChild, served: dieOfHook},
+	draining:  {died: endDrain, exit: exit, timer: missDrainTimeout, served: finishDrain, released: finishDrain},
+	stopping:  {exit: exit, timer: missStopTimeout, served: warnOfHook},
+	killed:    {exit: exit, timer: abandonRunner, served: warnOfHook},
+	lingering: {exit: returnLate, timer: abandonHook, served: finishLingering},
+	gone:      {exit: returnLate, served: returnLate},
+}
+
+func (ch *Child) react(r reaction, why *step.Cause) {
+	if r != nil {
+		r(ch, why)
+	}
+}
+
+// Due is called by the child's timer. While a handover holds, the driver may have stopped listening
+// to children, so their silence shows nothing. Resume sets the timer again.
+func (ch *Child) Due() {
+	if ch.swarm.Stage != step.StageHolding || !ch.InService() {
+		ch.react(lifecycle[ch.phase].timer, nil)
+	}
+}
+
+func (ch *Child) hear(in *step.Input) {
+	switch on := &lifecycle[ch.phase]; in.Report {
+	case step.ReportReady:
+		ch.react(on.ready, nil)
+	case step.ReportDied:
+		ch.react(on.died, in.Cause)
+	case step.ReportExit:
+		ch.runner = routineNone
+		ch.react(on.exit, in.Cause)
+	case step.ReportServed:
+		served := on.served
+		if ch.hook == routineSuspending && ch.Serving() {
+			served = suspendHook
+		}
+		ch.hook = routineNone
+		ch.tell(step.OrderDrain) // for whatever the hook started under its context
+		ch.react(served, in.Cause)
+	case step.ReportReleased:
+		ch.leases = routineNone
+		ch.react(on.released, nil)
+	default:
+		if ch.phase != lingering && ch.phase != gone {
+			ch.take(in)
+		}
+	}
+}
+
+// take takes in a report that changes no phase.
+func (ch *Child) take(in *step.Input) {
+	switch in.Report {
+	case step.ReportHeartbeat:
+		ch.onHeartbeat()
+	case step.ReportPID:
+		ch.pid = int(in.Number)
+		ch.Emit(step.Started)
+	case step.ReportMemory:
+		ch.onMemory(in.Number)
+	case step.ReportWork:
+		ch.work = in.Work
+	case step.ReportStatus:
+		ch.note = in.Text
+	case step.ReportExtend:
+		by := ch.swarm.Now.Add(time.Duration(in.Number))
+		ch.finishBy = max(ch.finishBy, by)
+		if ch.phase == starting || ch.phase == stopping {
+			ch.deadline = max(ch.deadline, by)
+		}
+		ch.Arm()
+	default:
+		ch.warn(in.Cause)
+	}
+}
+
+func hookCause(why *step.Cause) *step.Cause {
+	named := *why
+	named.Text, named.Kind = "Serve: "+why.Text, step.CauseHook
+	return &named
+}
+
+func becomeReady(ch *Child, _ *step.Cause) {
+	ch.finishBy = step.Never
+	if ch.place.Release.Task() {
+		ch.finishBy = ch.deadline
+	}
+	ch.phase, ch.readyAt, ch.deadline = ready, ch.swarm.Now, step.Never
+	ch.planRecycle()
+	ch.onHeartbeat()
+	ch.Arm()
+	ch.Emit(step.Ready)
+	ch.serve()
+	ch.owner.BecameReady()
+	for i := range ch.signals {
+		ch.Signal(&ch.signals[i])
+	}
+	ch.signals = nil
+}
+
+// serve calls the child's hook, if it is due.
+func (ch *Child) serve() {
+	if ch.hook == routineDue && ch.Serving() && ch.swarm.Stage != step.StageHolding {
+		ch.hook = routineRunning
+		ch.tell(step.OrderServe)
+	}
+}
+
+func die(ch *Child, why *step.Cause) {
+	ch.fail(why)
+	ch.signalStop()
+}
+
+func exit(ch *Child, why *step.Cause) {
+	if ch.InService() {
+		ch.leaveService()
+	}
+	// A missed deadline stays the cause, whatever the stop then led to. A hook's
+	// error may be only the first sign of the child's death, such as a broken pipe.
+	if first := ch.cause; first != nil && first.Kind == step.CauseHook && why != nil {
+		ch.cause = first.Then(why)
+	}
+	ch.cause = cmp.Or(ch.cause, why)
+	switch {
+	case ch.Asked():
+		ch.reviewStop(why)
+		ch.end(step.Stopped)
+	case ch.cause == nil:
+		ch.end(step.Exited)
+	default:
+		ch.end(step.Crashed)
+	}
+}
+
+// reviewStop makes sure that an error from stopping is not lost. A process's own
+// exit status is a warning at most: too many programs end with an odd one.
+func (ch *Child) reviewStop(why *step.Cause) {
+	switch {
+	case why == nil || why.Kind == step.CauseClosed:
+	case why.Kind == step.CauseStatus || ch.pid != 0:
+		if ch.phase == draining || ch.phase == stopping && !why.ByStopSignal() {
+			ch.warn(why)
+		}
+	case why.Kind == step.CauseStopping || ch.phase == draining:
+		ch.failStop(why)
+	default: // it had failed before the request to stop could reach it
+		ch.warn(why)
+	}
+}
+
+// failStop warns of an error that came of asking a child to stop. In a shutdown it
+// is also Run's, unless the child was killed.
+func (ch *Child) failStop(why *step.Cause) {
+	ch.warn(why)
+	if ch.swarm.Stopping() && ch.phase != killed {
+		ch.blame(why)
+	}
+}
+
+// checkOnChild looks at whatever a ready child's timer was set for: see Arm.
+func checkOnChild(ch *Child, _ *step.Cause) {
+	if ch.swarm.Now >= ch.finishBy {
+		missReadyTimeout(ch, nil)
+		return
+	}
+	ch.owner.Review()
+	if ch.swarm.Now >= ch.deadline {
+		ch.checkPulse()
+	}
+	ch.Arm()
+}
+
+func missReadyTimeout(ch *Child, _ *step.Cause) { ch.miss(step.CauseReadyTimeout, ch.Age()) }
+
+// miss fails a child for a deadline that it did not meet.
+func (ch *Child) miss(what step.CauseKind, after time.Duration) {
+	text := fmt.Sprintf(" (%v)", after.Round(time.Millisecond))
+	if what == step.CauseReadyTimeout && ch.place.Release.Scheduled {
+		text += ": the run has reached its time limit"
+	}
+	if ch.note != "" {
+		text += "; its last status: " + ch.note
+	}
+	die(ch, step.OwnCause(what, text))
+}
+
+func dieOfHook(ch *Child, why *step.Cause) {
+	if why != nil {
+		die(ch, hookCause(why))
+	}
+}
+
+func warnOfHook(ch *Child, why *step.Cause) {
+	switch {
+	case why == nil || why.Kind == step.CauseClosed:
+	case why.Kind == step.CauseStopping && ch.Asked():
+		ch.failStop(hookCause(why))
+	default:
+		ch.warn(hookCause(why))
+	}
+}
+
+func endDrain(ch *Child, _ *step.Cause) { ch.signalStop() }
+
+func finishDrain(ch *Child, why *step.Cause) {
+	warnOfHook(ch, why)
+	if !ch.hooked() && !ch.leased() {
+		ch.signalStop()
+	}
+}
+
+func missDrainTimeout(ch *Child, _ *step.Cause) {
+	what := "a lease has not been released"
+	if ch.hooked() {
+		what = "the Serve hook has not returned"
+	}
+	if ch.outOfShare() {
+		ch.warnf("%s within half of its share of ShutdownTimeout", what)
+	} else {
+		ch.warnf("%s within DrainTimeout, %v", what, ch.place.Release.DrainTimeout)
+	}
+	ch.signalStop()
+}
+
+func missStopTimeout(ch *Child, _ *step.Cause) {
+	what, limit := "StopTimeout", ch.place.Release.StopTimeout
+	if ch.outOfShare() {
+		what, limit = "its share of ShutdownTimeout", ch.swarm.ShutdownTimeout
+	}
+	if ch.swarm.Stopping() {
+		ch.blame(step.OwnCause(step.CauseKilled, fmt.Sprintf(": it had not stopped within %s, %v", what, limit)))
+	}
+	ch.kill(what + " passed")
+}
+
+func abandonRunner(ch *Child, _ *step.Cause) {
+	why := step.OwnCause(step.CauseAbandoned, fmt.Sprintf(": still running %v after its kill", abandonAfter))
+	if ch.outOfShare() {
+		why = step.OwnCause(step.CauseAbandoned, ": still running after its kill, at the end of its share of ShutdownTimeout")
+	}
+	ch.blame(why)
+	ch.cause = cmp.Or(ch.cause, why)
+	ch.end(step.Abandoned)
+}
+
+func finishLingering(ch *Child, why *step.Cause) {
+	warnOfHook(ch, why)
+	ch.letGo()
+}
+
+func abandonHook(ch *Child, _ *step.Cause) {
+	why := step.OwnCause(step.CauseAbandoned, ": its Serve hook is still running")
+	ch.blame(why)
+	ch.warn(why)
+	ch.letGo()
+}
+
+// returnLate follows the end of what was abandoned, which its slot may have waited for.
+func returnLate(ch *Child, _ *step.Cause) {
+	if ch.phase == gone {
+		ch.forget()
+	}
+	ch.owner.Review()
+}

@@ -1,0 +1,211 @@
+package pool
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// demand is the kind of a pool that has an IdleTimeout. It is a service while it is wanted.
+type demand struct {
+	service
+	pool      *Pool
+	phase     demandPhase
+	use       step.Use
+	idleSince step.Instant // when it was last in use, by a lease or a dependant
+	turn      uint64       // orders the pools by when they were queued, or woken
+	limit     *limit
+	timer     step.Timer
+}
+
+// demandPhase is where a pool is between sleeping and running.
+//
+//	asleep ◄──► queued ──► awake ──► retiring ──► asleep
+type demandPhase uint8
+
+const (
+	notOnDemand demandPhase = iota
+	awake                   // it runs as any other
+	queued                  // it is wanted, and waits for its gate, or for room in its limit
+	retiring                // its children are ending
+	asleep
+)
+
+var duties = [...]duty{awake: dutyRun, queued: dutyWait, retiring: dutySleep, asleep: dutySleep}
+
+func newDemand(p *Pool) *demand {
+	return &demand{pool: p, idleSince: p.swarm.Now, timer: step.NewTimer(p, p.timerRank()|1)}
+}
+
+func (d *demand) duty() duty { return duties[d.phase] }
+
+func (d *demand) enter(to demandPhase) {
+	p := d.pool
+	p.set.lastTurn++
+	d.phase, d.turn = to, p.set.lastTurn
+	for _, s := range p.wantedSlots() {
+		s.touch()
+	}
+	p.Touch()
+	for _, need := range p.links.needs {
+		need.restartIdleTime()
+	}
+}
+
+func (d *demand) leave() {
+	d.enter(notOnDemand)
+	d.joinLimit("")
+	d.pool.swarm.Set(&d.timer, step.Never)
+}
+
+// restartIdleTime is called when a dependant starts or stops, so that the pool's idle time counts from then.
+func (p *Pool) restartIdleTime() {
+	if d := p.demand(); d != nil {
+		d.idleSince = p.swarm.Now
+	}
+	p.Touch()
+}
+
+func (d *demand) noteUse(use step.Use, since step.Instant) {
+	d.use, d.idleSince = use, max(d.idleSince, since)
+	d.pool.Touch()
+}
+
+// needed reports whether a dependant runs, or is about to.
+func (d *demand) needed() bool {
+	return slices.ContainsFunc(d.pool.links.dependants, func(p *Pool) bool { return p.demand() == nil || p.demand().phase != asleep })
+}
+
+func (d *demand) settle() {
+	p := d.pool
+	p.swarm.Set(&d.timer, step.Never)
+	if p.Ending() {
+		return
+	}
+	switch d.phase {
+	case asleep:
+		if d.use == step.UseWaiting || d.needed() {
+			d.enter(queued)
+		}
+	case queued:
+		if d.use != step.UseWaiting && !d.needed() {
+			d.enter(asleep)
+		} else if d.limit == nil && d.canWake() {
+			d.wake()
+		}
+	case awake:
+		d.reviewIdleness()
+	default:
+		if !p.runsAnything() {
+			d.enter(asleep)
+			p.emit(step.Asleep)
+		}
+	}
+	if d.limit != nil {
+		d.limit.review()
+	}
+}
+
+// reviewIdleness learns of leases only when a step happens anyway, so it looks again after
+// each IdleTimeout of a pool that is in use.
+func (d *demand) reviewIdleness() {
+	p, timeout := d.pool, d.pool.want().IdleTimeout
+	// Children may leave by themselves when they have no work. The next caller gets new ones.
+	switch left := p.slotsWith(traitDone) > 0 && p.slotsWith(traitDone)+p.slotsWith(traitFailed) == p.size; {
+	case left && d.use == step.UseWaiting && !d.mayRetire():
+		p.reviveDone()
+	case !d.mayRetire():
+	case left:
+		d.retire(stopIdle)
+	case d.use != step.UseNone:
+		p.swarm.Set(&d.timer, p.swarm.Now.Add(timeout))
+	case p.swarm.Now < d.idleSince.Add(timeout):
+		p.swarm.Set(&d.timer, d.idleSince.Add(timeout))
+	default:
+		d.retire(stopIdle)
+	}
+}
+
+// mayRetire lets a rollout or a regroup end first, unless that has to wait for the host or
+// for a need.
+func (d *demand) mayRetire() bool {
+	p := d.pool
+	if d.phase != awake || p.Ending() || p.parking() || d.needed() {
+		return false
+	}
+	return !p.deployment.Rolling() && !p.windingDown() || p.paused || p.links.unmet(p.want()) != nil
+}
+
+// runsAnything includes abandoned children, which hold on to whatever a limit stands for.
+func (p *Pool) runsAnything() bool {
+	return p.group.Live() > 0 || slices.ContainsFunc(p.slots, func(s *slot) bool { return len(s.left) > 0 })
+}
+
+// canWake reports whether a child would start at once.
+func (d *demand) canWake() bool {
+	want := d.pool.want()
+	return slices.ContainsFunc(d.pool.wantedSlots(), func(s *slot) bool { return s.rest == restNone && s.gate(want).hold == holdDormant })
+}
+
+func (d *demand) wake() {
+	d.enter(awake)
+	d.pool.emit(step.Waking)
+}
+
+// retire keeps each slot's streak, so that callers cannot hurry a pool that cannot start.
+func (d *demand) retire(reason child.Reason) {
+	p := d.pool
+	p.emit(step.Retiring).Reason = string(reason)
+	d.enter(retiring)
+	for _, s := range p.wantedSlots() {
+		for m := range s.members {
+			if m.Serving() && m.HealthyUntil() >= m.ReadyAt().Add(m.Delays.ResetAfter) {
+				p.backoff.Clear(s.n)
+			}
+			m.dismiss(reason)
+		}
+		s.before = predecessor{}
+	}
+	p.reviveDone()
+	p.endRegroup()
+	if p.deployment.Rolling() {
+		p.deployment.replaceAll() // which in a dormant pool takes no child
+	} else {
+		p.deployment.dropRollout(reason)
+	}
+}
+
+// exited also deals with a child that was never ready. If its pool has no other that may serve,
+// the callers who wait for it get the cause, as do those of the pools that wait for it, and all
+// those pools go back to sleep.
+func (d *demand) exited(m *member, relied bool, why *step.Cause) time.Duration {
+	p := d.pool
+	delay, crashed := m.account(relied, why)
+	if !crashed || m.ReadyAt() != step.Never || d.phase != awake || p.deployment.Rolling() || p.Ending() ||
+		slices.ContainsFunc(p.slots, func(s *slot) bool { return s.child.inService() }) {
+		return delay
+	}
+	d.turnAway(fmt.Errorf("failed to start: %w", why))
+	d.idleSince = p.swarm.Now
+	if d.mayRetire() {
+		d.retire(stopStartFailed)
+	}
+	return delay
+}
+
+func (d *demand) turnAway(err error) {
+	p := d.pool
+	if d.use == step.UseWaiting {
+		d.use = step.UseNone
+		p.swarm.Route(step.Route{Change: step.RouteFail, Pool: p.name, Err: step.PoolError(p.name, err)})
+	}
+	for _, dependant := range p.links.dependants {
+		if other := dependant.demand(); other != nil && other.phase == queued {
+			other.enter(asleep)
+			other.turnAway(fmt.Errorf("waits for pool %q: %w", p.name, err))
+		}
+	}
+}

@@ -1,0 +1,160 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// job is the kind of a pool that has a Schedule. Its slots are idle between runs. A run gives
+// each a child, and is over when all are idle again. timetable.go finds when the next is due.
+type job struct {
+	pool      *Pool
+	run       *Run // that is going on
+	lastRun   *Run // that has ended
+	timetable timetable
+}
+
+// Run is one run of a job.
+type Run struct {
+	Started, Ended time.Time
+	Failure        *step.Failure // of the first slot that failed
+}
+
+func newJob(p *Pool) *job {
+	return &job{pool: p, timetable: timetable{pool: p, from: p.swarm.Wall, timer: step.NewTimer(p, p.timerRank()|1)}}
+}
+
+func (*job) duty() duty { return dutyScheduled }
+
+func (j *job) renew() { j.timetable.renew() }
+
+func (*job) settle() {}
+
+func (j *job) leave() { j.timetable.stop() }
+
+// InRun reports whether the pool is a job, and one of its runs is going on.
+func (p *Pool) InRun() bool { return p.job() != nil && p.job().run != nil }
+
+// roll leaves a run that is going on alone. The next child is of the new release.
+func (j *job) roll(p *Pool, call *step.Call) {
+	p.emit(step.RolloutStarted).Reason = call.Name()
+	p.setSize(call.Release.Size(p.size))
+	for _, s := range p.wantedSlots() {
+		s.target = p.want()
+		s.touch()
+	}
+	p.deployment.conclude(step.RolloutDone, nil)
+	j.timetable.askAnew()
+	p.waits.add(call, untilChildrenGone, nil)
+	p.Touch()
+}
+
+// restart begins a run, or joins the one that is going on. For a Restart or a RestartSlot, it
+// first stops what that one runs.
+func (j *job) restart(p *Pool, call *step.Call) error {
+	slots, reason := p.wantedSlots(), "RunNow"
+	switch {
+	case p.size == 0:
+		return errNoSlots
+	case call.Verb == step.RestartSlot:
+		if err := p.checkSlot(call.Number); err != nil {
+			return err
+		}
+		slots, reason = slots[call.Number:][:1], "RestartSlot"
+	case call.Verb == step.Restart:
+		reason = "Restart"
+	}
+	if j.allIdle() {
+		j.endRun()
+	}
+	if call.Verb == step.Restart && j.run != nil {
+		j.run.Failure = nil
+	}
+	if j.run == nil || call.Verb != step.RunNow {
+		j.beginRun(slots, reason)
+	}
+	p.waits.add(call, untilRunEnds, nil)
+	return nil
+}
+
+// allIdle is for the first half of a step, when the pool's counts may lag.
+func (j *job) allIdle() bool {
+	return !slices.ContainsFunc(j.pool.wantedSlots(), func(s *slot) bool { return s.rest != restIdle })
+}
+
+func (j *job) beginRun(slots []*slot, reason string) {
+	if j.run == nil {
+		j.run = &Run{Started: j.pool.swarm.Wall}
+		j.pool.emit(step.RunStarted).Reason = reason
+	}
+	for _, s := range slots {
+		s.empty(restNone)
+	}
+}
+
+func (j *job) exited(m *member, _ bool, why *step.Cause) time.Duration {
+	s, backoff := m.slot, j.pool.backoff
+	if why != cleanExit {
+		delay := backoff.Fail(s.n, 0, m.Delays)
+		if !m.GivesUp(why, backoff.Streak(s.n)) {
+			s.before.crashed = true
+			return delay
+		}
+		if j.run.Failure == nil {
+			j.run.Failure = s.failure(backoff.Streak(s.n), why)
+		}
+	}
+	s.rest = restIdle
+	backoff.Clear(s.n)
+	return 0
+}
+
+func (j *job) advance() {
+	p := j.pool
+	if p.size == 0 {
+		j.cutRun("the pool has no slots")
+	} else if p.slotsWith(traitIdle) == p.size {
+		j.endRun()
+	}
+	switch due := j.timetable.review(); {
+	case !due || p.size == 0:
+	case p.paused:
+		p.emit(step.RunSkipped).Reason = "the pool is paused"
+	case j.run != nil:
+		p.emit(step.RunSkipped).Reason = "the last run has not ended"
+	default:
+		j.beginRun(p.wantedSlots(), "Schedule")
+	}
+}
+
+// cutRun fails the run, if there is one, whose children are being stopped.
+func (j *job) cutRun(why string) {
+	if j.run != nil && j.run.Failure == nil && (j.pool.size == 0 || !j.allIdle()) {
+		j.run.Failure = &step.Failure{Pool: j.pool.name, Attempts: 1, Cause: &step.Cause{Text: "the run was cut short: " + why, Code: -1}}
+	}
+	j.endRun()
+}
+
+func (j *job) endRun() {
+	p, run := j.pool, j.run
+	if run == nil {
+		return
+	}
+	j.run, j.lastRun, run.Ended = nil, run, p.swarm.Wall
+	if run.Failure != nil {
+		p.emitFailure(step.RunFailed, run.Failure)
+	} else {
+		p.emit(step.RunDone)
+	}
+	p.waits.settle(untilRunEnds, run.Failure)
+	p.deployment.sweep()
+	p.set.host.Plan.RunEnded(p)
+}
+
+func (j *job) end(why child.Reason) {
+	j.cutRun(string(why))
+	j.timetable.stop()
+}

@@ -1,0 +1,183 @@
+package pool
+
+import (
+	"slices"
+
+	"github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// member is a child in its slot. It is that child's [child.Owner].
+type member struct {
+	child.Child
+	generation
+	slot *slot
+	role role
+}
+
+// role is what a child's exit means to its slot.
+type role uint8
+
+const (
+	roleRegular   role = iota
+	roleTrial          // it was started for the slot's present move, and has not settled
+	roleDropped        // it died on trial, and then the move was cancelled
+	roleDismissed      // the slot has no more use for it, so its exit decides nothing; Ops wait for it
+)
+
+// These are the reasons for which a pool asks a child to stop.
+const (
+	stopReplaced    child.Reason = "replaced"
+	stopMakeWay     child.Reason = "making way for its replacement"
+	stopOutdated    child.Reason = "outdated"
+	stopFailed      child.Reason = "the rollout failed"
+	stopCutShort    child.Reason = "the rollout was cut short"
+	stopScaledDown  child.Reason = "scaled down"
+	stopRegroup     child.Reason = "a child that it runs with crashed"
+	stopRemoved     child.Reason = "the pool is removed"
+	stopShutdown    child.Reason = "shutdown"
+	stopIdle        child.Reason = "the pool is idle"
+	stopMakeRoom    child.Reason = "another pool needs its place in the limit"
+	stopStartFailed child.Reason = "the pool failed to start"
+	stopHandover    child.Reason = "it cannot outlive the host's program"
+)
+
+// These three may be called on nil.
+
+func (m *member) serving() bool   { return m != nil && m.Serving() }
+func (m *member) inService() bool { return m != nil && m.InService() }
+func (m *member) OnTrial() bool   { return m != nil && m.role == roleTrial }
+
+func (s *slot) start(g generation) *member {
+	p, m := s.pool, s.pool.set.spare
+	if m == nil {
+		m = new(member)
+	}
+	p.set.spare, m.generation, m.slot, m.role = nil, g, s, roleRegular
+	if s.move.trying() {
+		m.role = roleTrial
+	}
+	at := child.Place{Release: &g.Release, Generation: g.number, Slot: s.n, Index: p.indexes.take()}
+	m.Start(&p.group, m, at, s.child != nil && s.child.OverMemory() || s.before.overMemory)
+	p.backoff.Consume(s.n)
+	p.deployment.noteStart(g)
+	e := m.Emit(step.Starting)
+	if s.before.crashed {
+		s.restarts++
+		p.restarts++
+		e.Count = s.restarts
+	}
+	s.before = predecessor{}
+	return m
+}
+
+// stop asks a child to end, if it is in service.
+func (m *member) stop(reason child.Reason) {
+	if !m.InService() {
+		return
+	}
+	if m.role == roleTrial {
+		m.role = roleRegular
+	}
+	m.Stop(reason)
+}
+
+// dismiss stops a child that its slot has no more use for.
+func (m *member) dismiss(reason child.Reason) {
+	m.stop(reason)
+	if m.role != roleDismissed {
+		m.role = roleDismissed
+		m.slot.pool.count.dismissed++
+	}
+}
+
+func (s *slot) dismissAll(reason child.Reason) {
+	for m := range s.members {
+		m.dismiss(reason)
+	}
+}
+
+// endTrial makes a child that is in service a regular one.
+func (m *member) endTrial() {
+	m.role = roleRegular
+	m.Trust()
+}
+
+func (m *member) Review() {
+	if p := m.slot.pool; p.phase != gone {
+		m.slot.touch()
+	} else {
+		p.keepIfAbandoned()
+	}
+}
+
+func (m *member) BecameReady() {
+	if !m.Task() {
+		m.record = m.record.then(recordWorked)
+	}
+	m.slot.touch()
+	if m.slot.pool.routing.on {
+		m.Offer()
+	}
+}
+
+func (m *member) Beat() {
+	if m.probation != nil {
+		m.slot.touch()
+	}
+}
+
+func (m *member) LeavesService() {
+	s := m.slot
+	if s.child == m && m.Serving() {
+		m.credit()
+	}
+	if s.child == m && s.other.inService() {
+		s.child, s.other, s.target = s.other, m, s.other.generation
+	}
+	s.touch()
+}
+
+func (m *member) Ended(kind step.Kind) {
+	s, p := m.slot, m.slot.pool
+	relied := s.child == m
+	if relied {
+		s.child, s.before.overMemory = nil, m.Asked() && m.OverMemory()
+	} else {
+		s.other = nil
+	}
+	if m.role == roleDismissed {
+		p.count.dismissed--
+	}
+	if m.Runs() {
+		s.left = append(s.left, m)
+	}
+	s.touch()
+	if m.Asked() {
+		e := m.Emit(kind)
+		e.Cause = m.Cause()
+		if kind == step.Abandoned {
+			e.Reason = "it was asked to stop"
+		}
+		return
+	}
+	exit, why := len(p.swarm.Out.Events), m.failure() // the event gets its Delay once that is known
+	m.Emit(kind).Cause = why
+	if why == nil {
+		why = cleanExit
+	}
+	s.lastExit = Exit{Time: p.swarm.Wall, Cause: why}
+	if m.role != roleDismissed && !p.Ending() {
+		delay := p.kind.exited(m, relied, why)
+		p.swarm.Out.Events[exit].Delay = delay
+	}
+}
+
+func (m *member) LetGo() { m.slot.pool.Touch() }
+
+func (m *member) Forgotten() {
+	s := m.slot
+	s.left = slices.DeleteFunc(s.left, func(other *member) bool { return other == m })
+	s.pool.indexes.free(m.Place().Index)
+	s.pool.set.spare = m
+}

@@ -1,0 +1,162 @@
+package pool
+
+import (
+	"time"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// probation is the evidence on a release that has no verdict yet. It is gathered from the
+// Update on, but while the release rolls out, the rollout's own rules decide.
+type probation struct {
+	pending map[int]evidence // by slot; one that is not here has passed
+	oldSize int              // what a rollback restores
+}
+
+// evidence is what one slot's children have shown.
+type evidence struct {
+	crashes int
+	healthy time.Duration // since the last crash
+	counted step.Instant  // no time before this is added to healthy
+}
+
+func (d *Deployment) beginProbation(oldSize int) {
+	if r := d.want; !r.Task() {
+		r.probation = &probation{pending: make(map[int]evidence, d.pool.size), oldSize: oldSize}
+		r.probation.resize(0, d.pool.size)
+	}
+}
+
+// pass and resize may be called on nil.
+func (pr *probation) pass(slot int) {
+	if pr != nil {
+		delete(pr.pending, slot)
+	}
+}
+
+func (pr *probation) resize(from, to int) {
+	for n := to; pr != nil && n < from; n++ {
+		pr.pass(n)
+	}
+	for n := from; pr != nil && n < to; n++ {
+		pr.pending[n] = evidence{}
+	}
+}
+
+// evidence reports false unless the child's slot has yet to pass with the child's release.
+func (m *member) evidence() (e evidence, pending bool) {
+	if m.probation != nil {
+		e, pending = m.probation.pending[m.slot.n]
+	}
+	return e, pending
+}
+
+// credit adds the time that a ready child has been healthy to the evidence on its slot, and returns
+// how much more that needs to pass.
+func (m *member) credit() (lacking time.Duration) {
+	e, pending := m.evidence()
+	if !pending {
+		return 0
+	}
+	if from, to := max(m.ReadyAt(), e.counted), m.HealthyUntil(); to > from {
+		e.healthy, e.counted = e.healthy+time.Duration(to-from), to
+	}
+	if e.healthy < m.ProbationTime {
+		m.probation.pending[m.slot.n] = e
+		return m.ProbationTime - e.healthy
+	}
+	m.probation.pass(m.slot.n)
+	m.slot.pool.Touch()
+	return 0
+}
+
+// reviewProbation lets a slot pass when its time has come, or its next heartbeat shows that.
+func (s *slot) reviewProbation() {
+	if !s.child.serving() {
+		return
+	}
+	if lacking := s.child.credit(); lacking > 0 && !s.child.Beats() {
+		s.wakeIn(lacking)
+	}
+}
+
+// reviewProbation passes a release whose slots all have. With no slot, it has proved nothing.
+func (d *Deployment) reviewProbation() {
+	r := d.want.release
+	if r.probation == nil || d.rollout.is(updating) {
+		return
+	}
+	if r.ProbationTime > 0 {
+		if len(r.probation.pending) > 0 || d.pool.size == 0 {
+			return
+		}
+		d.pool.emit(step.ProbationPassed)
+	}
+	r.probation, r.failed = nil, nil
+	if d.refusal.of.Names(&r.Release) {
+		d.refusal = refusal{}
+	}
+	if r.record.worked() {
+		d.dropFallbacks()
+		d.sweep()
+	}
+}
+
+// countCrash enters the crash of a child that its slot relied on, and reports whether
+// probation judges it. The release is not to blame for a clean exit, nor while a pool that
+// it needs is down. If the release has now failed, f says how.
+func (m *member) countCrash(why *step.Cause, giveUp bool) (judged bool, f *step.Failure) {
+	p, r := m.slot.pool, m.release
+	e, pending := m.evidence()
+	if !pending || why == cleanExit || p.links.lacks(m.generation) {
+		return false, nil
+	}
+	e = evidence{crashes: e.crashes + 1, counted: p.swarm.Now}
+	r.probation.pending[m.slot.n] = e
+	if r != p.deployment.established() || r.ProbationTime <= 0 || r.failed != nil {
+		return false, nil
+	}
+	if giveUp || e.crashes >= r.Attempts {
+		f = m.slot.failure(e.crashes, why)
+		f.Probation = true
+	}
+	return true, f
+}
+
+func (d *Deployment) failProbation(f *step.Failure) {
+	r := d.want.release
+	d.conclude(step.ProbationFailed, f)
+	if to := d.lateFallback(r); to.release != nil {
+		d.rollBack(to, r.probation.oldSize, f)
+	} else {
+		d.keepDespite(f)
+	}
+	d.pool.set.host.Plan.ProbationFailed(d.pool, &r.Release, f)
+}
+
+// failOutgoing follows the failed probation of a release that an Update is replacing.
+// Slots that wait for their turn respawn on the one before it, as would a rollback.
+func (d *Deployment) failOutgoing(f *step.Failure) {
+	p, r := d.pool, d.rollout
+	e := p.emitFailure(step.ProbationFailed, f)
+	e.Generation, e.Version = r.from.number, r.from.Version
+	r.from.probation = nil
+	if to := d.lateFallback(r.from.release); to.release != nil {
+		r.from = to
+		p.links.Link(&to.Release)
+		p.Unblock()
+	}
+	d.fallbacks = []generation{r.from}
+}
+
+// latestVerdict reports false while the pool's latest Update has none, or is being rolled back.
+func (d *Deployment) latestVerdict() (f *step.Failure, given bool) {
+	switch {
+	case d.verdict != nil:
+		return d.verdict, !d.rollout.is(goingBack)
+	case d.want.failed != nil:
+		return d.want.failed, true
+	default:
+		return nil, d.want.probation == nil && !d.rollout.is(updating)
+	}
+}

@@ -1,0 +1,101 @@
+package pool
+
+import (
+	"errors"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// routing is what a pool's callers have been told. The driver gives out leases by itself, between
+// steps. The core tells it which children may have them, and hears when the last one on a child has ended.
+type routing struct {
+	pool     *Pool
+	on       bool // Acquire has been called for the pool
+	prospect prospect
+	onDemand bool
+}
+
+// prospect is why it is of no use to wait for one of a pool's children.
+type prospect uint8
+
+const (
+	worthWaiting prospect = iota
+	gaveUp
+	needGaveUp
+	finished
+	closing
+)
+
+// BeginRouting has the core send Routes for the pool from now on, first for how it stands.
+// It is called between steps, and has no other effect: a pool that nobody asks for leases
+// pays nothing for them.
+func (set *Set) BeginRouting(pool string) error {
+	p := set.byName[pool]
+	if p == nil {
+		return set.noPool(pool)
+	}
+	p.routing.on = true
+	for m := range p.members {
+		if m.Serving() {
+			m.Offer()
+		}
+	}
+	p.routing.review()
+	return nil
+}
+
+func (set *Set) noPool(name string) error {
+	if set.swarm.Stopping() {
+		return step.PoolError(name, step.ErrShutdown)
+	}
+	return step.PoolError(name, step.ErrUnknownPool)
+}
+
+func (r *routing) review() {
+	if !r.on {
+		return
+	}
+	p := r.pool
+	now, onDemand := p.prospect(), p.demand() != nil
+	if now == r.prospect && onDemand == r.onDemand {
+		return
+	}
+	r.prospect, r.onDemand = now, onDemand
+	var err error
+	switch now {
+	case closing:
+		err = p.set.noPool(p.name)
+	case gaveUp:
+		err = step.PoolError(p.name, p.whyNotReady())
+	case needGaveUp:
+		err = p.waitsInVain(p.links.blockedBy())
+	case finished:
+		err = step.PoolError(p.name, errors.New("all its slots have finished"))
+	case worthWaiting:
+	}
+	p.swarm.Route(step.Route{Change: step.RouteGate, Pool: p.name, OnDemand: onDemand, Err: err})
+}
+
+func (r *routing) end() {
+	if p := r.pool; r.on {
+		p.swarm.Route(step.Route{Change: step.RouteEnd, Pool: p.name, Err: step.PoolError(p.name, step.ErrUnknownPool)})
+	}
+}
+
+func (p *Pool) prospect() prospect {
+	done, always := p.slotsWith(traitDone), p.demand() == nil
+	switch {
+	case p.Ending():
+		return closing
+	case p.size == 0:
+		return worthWaiting
+	case p.links.blocker == p && p.slotsWith(traitFailed)+done == p.size && (done == 0 || always):
+		return gaveUp
+	case p.group.Live() == 0 && p.links.blockedBy() != nil && (p.slotsWith(traitAsBefore) == 0 || !p.deployment.onlyOldMayStart()):
+		return needGaveUp
+	case done == p.size && always && !p.deployment.Rolling():
+		return finished
+	default:
+		return worthWaiting
+	}
+}

@@ -1,0 +1,199 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// Roll takes up an Update to a new release, which was checked. It adds the pool if there is none.
+func (set *Set) Roll(call *step.Call) *Pool {
+	r, p := call.Release, set.byName[call.Pool]
+	switch {
+	case p == nil:
+		p = set.Open(r)
+	case p.Ending():
+		p.reinstate(call)
+		p.open(r)
+	case r.Scheduled != p.want().Scheduled:
+		p.deployment.convert(call)
+	default:
+		if !r.Scheduled {
+			p.deployment.keepAsFallback()
+		}
+		p.deployment.aim(p.deployment.keep(r))
+		p.adoptKind(awake)
+	}
+	p.deployment.refusal.liftUnless(r)
+	p.links.Link(r)
+	p.kind.roll(p, call)
+	p.deployment.sweep()
+	return p
+}
+
+// convert aims at a release that turns a pool into a job, or a job into another pool. Neither is
+// anything for the other to go back to, so the children stop at once.
+func (d *Deployment) convert(call *step.Call) {
+	p := d.pool
+	d.dropRollout(stopOutdated)
+	if j := p.job(); j != nil {
+		j.cutRun("the pool is no longer a job")
+	}
+	p.waits.endIf(func(w wait) bool { return w.until != untilChildrenGone }, p.SupersededBy(call.Name()))
+	d.forgetPast()
+	d.dropFallbacks()
+	d.aim(d.keep(call.Release))
+	p.adoptKind(awake)
+	for _, s := range p.wantedSlots() {
+		s.empty(p.firstRest())
+		s.target = d.want
+	}
+}
+
+// Has reports whether an Update to the release would restart nothing.
+func (d *Deployment) Has(r *step.Release) bool {
+	if r.Applied {
+		return r.SameAs(d.Wanted())
+	}
+	return !d.want.Lost && r.Version != "" && r.Version == d.want.Version
+}
+
+// CheckSame returns an error if such an Update would change what cannot change in place.
+func (d *Deployment) CheckSame(next *step.Release) error {
+	var what string
+	switch r := d.want; {
+	case next.Applied:
+		return nil
+	case next.Fingerprint != r.Fingerprint, r.Mute && !next.Serves && (next.HeartbeatTimeout > 0 || next.MaxMemory > 0):
+		what = "another Runner"
+	case next.Scheduled != r.Scheduled:
+		what = "gained or lost a Schedule"
+	case next.Task() != r.Task():
+		what = "a Policy that turns a service into a task, or a task into a service"
+	default:
+		return nil
+	}
+	return step.PoolError(d.pool.name, fmt.Errorf("version %q is in use, and this Update has %s; give it a Version of its own", next.Version, what))
+}
+
+// Reaffirm takes up such an Update.
+func (d *Deployment) Reaffirm(call *step.Call) {
+	p := d.pool
+	d.verdict = nil // this is the latest Update now
+	d.reconfigure(call.Release)
+	planned := p.size
+	if r := d.rollout; r != nil && r.shrinkTo > 0 {
+		planned = r.shrinkTo
+	}
+	if slots := call.Release.Size(planned); slots != planned {
+		p.scale(slots)
+	}
+	switch {
+	case d.unmended != nil && (!p.Ready() || !p.allOn(d.want.release)):
+		p.set.reply(p, step.Result{Op: call.Op, Failure: d.unmended}) // a rollout now is a RestartSlot, which mends one slot at most
+	case d.want.failedLate():
+		p.set.reply(p, step.Result{Op: call.Op, Failure: d.want.failed})
+	case d.Rolling():
+		p.waits.add(call, untilRolloutEnds, nil)
+	default:
+		p.awaitSlots(call)
+	}
+}
+
+// reconfigure puts the settings of next into the wanted release. Its children go by them
+// from now on, but a deadline that is running stays.
+func (d *Deployment) reconfigure(next *step.Release) {
+	p, r := d.pool, d.want.release
+	if r.Latest != r.ID {
+		p.swarm.Out.Unused = append(p.swarm.Out.Unused, r.Latest)
+	}
+	r.Latest, r.Serves = next.ID, next.Serves
+	p.kind.renew()
+	if r.Settings == next.Settings && slices.Equal(r.Needs, next.Needs) {
+		return
+	}
+	before := r.Settings
+	r.Settings, r.Needs = next.Settings, next.Needs
+	p.links.Link(next)
+	p.links.relink()
+	p.adoptKind(awake)
+	p.emit(step.Reconfigured)
+	if r.MaxMemory != before.MaxMemory {
+		p.group.ForgetOversized()
+	}
+	for _, s := range p.wantedSlots() {
+		for m := range s.members {
+			if m.release == r && m.InService() {
+				m.Reconfigure(&before)
+			}
+		}
+		s.touch()
+	}
+	if r.Policy == step.RestartAlways && p.allOn(r) {
+		p.reviveDone()
+	}
+}
+
+const firstRefusal, longestRefusal = time.Minute, time.Hour
+
+// refusal is the release that a pool was last rolled back from. A host's reconcile loop
+// repeats its Update every few seconds, and must not undo the rollback each time.
+type refusal struct {
+	of      step.Identity
+	failure *step.Failure
+	count   int          // rollbacks from it in a row
+	until   step.Instant // when it may be tried again
+}
+
+// note allows one retry at once, for a cause that the host has mended. Each try
+// costs serving children, so the later ones are spaced out.
+func (r *refusal) note(failed, fallback *step.Release, f *step.Failure, now step.Instant) {
+	r.liftUnless(failed)
+	id := failed.Identity(failed.Applied)
+	if id == fallback.Identity(failed.Applied) {
+		return // what failed is not in the fingerprint, such as a program that was replaced in place
+	}
+	r.of, r.failure = id, f
+	r.count++
+	if r.count > 1 {
+		r.until = now.Add(min(firstRefusal<<min(r.count-2, 10), longestRefusal))
+	}
+}
+
+func (r *refusal) liftUnless(same *step.Release) {
+	if !r.of.Names(same) {
+		*r = refusal{}
+	}
+}
+
+// Refuses ends an Update to that release if it is not to be tried again yet, and reports whether it has.
+func (d *Deployment) Refuses(call *step.Call) bool {
+	p, r := d.pool, &d.refusal
+	switch now := p.swarm.Now; {
+	case d.want.Lost || !r.of.Names(call.Release) || r.of.Names(d.Wanted()):
+		return false
+	case d.rollout.is(goingBack):
+		p.waits.add(call, untilRolloutEnds, r.failure)
+	case now < r.until:
+		f := *r.failure
+		f.Refusal = &step.Refused{Version: call.Release.Version, Failures: r.count, For: time.Duration(r.until - now)}
+		p.set.reply(p, step.Result{Op: call.Op, Failure: &f})
+	default:
+		return false
+	}
+	d.verdict = r.failure
+	p.swarm.Discard(call.Release)
+	return true
+}
+
+var errNoSlots = errors.New("it has no slots")
+
+func (p *Pool) checkSlot(n int) error {
+	if n < 0 || n >= p.size {
+		return fmt.Errorf("there is no slot %d among its %d", n, p.size)
+	}
+	return nil
+}

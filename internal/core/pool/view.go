@@ -1,0 +1,144 @@
+package pool
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// Status is the core's part of a swarm.PoolStatus, which describes its fields.
+type Status struct {
+	Generation, Serving, Outdated, Restarts    int
+	Reason                                     string
+	Paused, Removing, OnDemand, Asleep, Waking bool
+
+	Rollout *Progress // of one that a call led to
+	Passed  *int      // slots, if the release is on probation
+	Last    Outcome
+	Job     *JobStatus
+}
+
+// Progress is how far a rollout has come.
+type Progress struct {
+	Moved, Total int
+	Undoing      *step.Failure // set for a rollback
+	Waiting      string        // why it can start no child
+}
+
+// JobStatus is only to be read.
+type JobStatus struct {
+	Run, LastRun *Run
+	Next         time.Time
+	Trouble      *step.Cause
+}
+
+// Status costs the same for any number of slots, unless they are blocked.
+func (p *Pool) Status() Status {
+	d, duty := &p.deployment, p.kind.duty()
+	s := Status{
+		Generation: d.want.number, Outdated: p.slotsWith(traitOutdated), Restarts: p.restarts, Last: d.last,
+		Paused: p.paused, Removing: windDowns[p.phase].due == removeDue, OnDemand: p.demand() != nil, Asleep: duty == dutySleep,
+	}
+	if duty == dutyRun {
+		s.Serving = p.slotsWith(traitSatisfied) - p.slotsWith(traitDone)
+	}
+	if !p.Ready() {
+		s.Reason, s.Waking = p.whyNotReady().Error(), s.OnDemand && s.Serving == 0 && p.prospect() == worthWaiting
+	}
+	if d.Rolling() {
+		s.Rollout = &Progress{Moved: p.slotsWith(traitMoved), Total: p.slotsWith(traitMoved) + p.slotsWith(traitBehind), Waiting: p.whyNoStart()}
+		if d.rollout.is(goingBack) {
+			s.Rollout.Undoing = d.last.Failure
+		}
+	}
+	if pr := d.want.probation; pr != nil && !d.rollout.is(updating) {
+		s.Passed = new(p.size - len(pr.pending))
+	}
+	if j := p.job(); j != nil {
+		s.Job = &JobStatus{j.run, j.lastRun, j.timetable.next, j.timetable.trouble}
+	}
+	return s
+}
+
+func (p *Pool) whyNoStart() string {
+	if why := p.gate(p.want()); why.hold == holdPaused {
+		return "the pool is paused"
+	} else if why.hold == holdNeed {
+		return fmt.Sprintf("pool %q is not ready", why.need.name)
+	}
+	for _, n := range p.blocked {
+		if why := p.slots[n].gate(p.want()); why.hold == holdAbandoned {
+			return fmt.Sprintf("slot %d %s", n, why.explain(p))
+		}
+	}
+	return ""
+}
+
+// SlotStatus is the core's part of a swarm.SlotStatus.
+type SlotStatus struct {
+	N, Restarts  int
+	State        string
+	Child, Other *child.Child // or nil
+	Generation   int          // of the next child, as is Version
+	Version      string
+	LastExit     Exit
+	RetryIn      time.Duration // after the last step, or 0
+}
+
+// Slots leaves out those that are retired and have no child.
+func (p *Pool) Slots(yield func(SlotStatus) bool) {
+	for _, s := range p.slots {
+		if s.retired() && s.child == nil && s.other == nil {
+			continue
+		}
+		status := SlotStatus{N: s.n, Restarts: s.restarts, State: s.state(), LastExit: s.lastExit}
+		if s.child != nil {
+			status.Child = &s.child.Child
+		} else {
+			status.Generation, status.Version = s.next().number, s.next().Version
+		}
+		if s.other != nil {
+			status.Other = &s.other.Child
+		}
+		if !p.Ending() {
+			status.RetryIn = p.backoff.Remaining(s.n)
+		}
+		if !yield(status) {
+			return
+		}
+	}
+}
+
+// Children yields those that are in a slot.
+func (p *Pool) Children(yield func(*child.Child) bool) {
+	for m := range p.members {
+		if !yield(&m.Child) {
+			return
+		}
+	}
+}
+
+// These are the texts of some swarm.States.
+const stateFailed, stateBackoff, stateWaiting = "failed", "backoff", "waiting"
+
+// state is that of the child that the slot relies on, if it has one.
+func (s *slot) state() string {
+	switch {
+	case s.child != nil:
+		return s.child.Status(0).State
+	case s.rest == restFailed:
+		return stateFailed
+	case s.rest == restDone || s.retired() || s.pool.Ending():
+		return "done"
+	case s.rest == restIdle:
+		return "scheduled"
+	case s.pool.kind.duty() == dutySleep:
+		return "asleep"
+	case !s.pool.backoff.Ready(s.n):
+		return stateBackoff
+	default:
+		return stateWaiting
+	}
+}

@@ -1,0 +1,240 @@
+package pool
+
+import (
+	"slices"
+
+	"github.com/swarm/swarm/internal/core/child"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
+)
+
+// This file writes the pools out for the host's next program, and reads them back.
+
+var (
+	phaseCodes   = wire.Codes[phase]{running, regroupDue, regrouping, parkDue, parked, removeDue, removing, stopDue, stopping, gone}
+	supplyCodes  = wire.Codes[supply]{supplyDown, supplyPast, supplyUp}
+	demandCodes  = wire.Codes[demandPhase]{notOnDemand, awake, queued, retiring, asleep}
+	askingCodes  = wire.Codes[asking]{askDue, askOpen, askStale, askOverdue, askLater, askNothing}
+	restCodes    = wire.Codes[rest]{restNone, restDone, restFailed, restIdle}
+	proofCodes   = wire.Codes[proof]{proofNone, proofAwaited, proofGiven}
+	roleCodes    = wire.Codes[role]{roleRegular, roleTrial, roleDropped, roleDismissed}
+	recordCodes  = wire.Codes[record]{recordNone, recordFailing, recordWorked, recordFinished}
+	purposeCodes = wire.Codes[purpose]{recycling, restarting, updating, goingBack}
+	stageCodes   = wire.Codes[stage]{stageNone, stageQueued, stageDeferred, stageTurn, stageMadeWay, stageFree, stageReturning, stageMoved}
+)
+
+// Backoff is the pool's own, which the driver writes out.
+func (p *Pool) Backoff() step.Backoff { return p.backoff }
+
+// Save adds the pools to w.
+func (set *Set) Save(w *wire.Core) {
+	w.LastPool, w.LastTurn, w.LastQuestion, w.LastChild = set.lastPool, set.lastTurn, set.lastQuestion, set.fleet.Last()
+	for p := range set.All() {
+		w.Pools = append(w.Pools, p.save())
+	}
+}
+
+// Inherit is the reverse, for a set that is empty.
+func (set *Set) Inherit(w *wire.Core) {
+	set.lastPool, set.lastTurn, set.lastQuestion, set.fleet = w.LastPool, w.LastTurn, w.LastQuestion, child.NewFleet(set.swarm, w.LastChild)
+	pools := slices.DeleteFunc(slices.Clone(w.Pools), func(p *wire.Pool) bool { return phaseCodes.Value(p.Phase) == gone })
+	for _, from := range pools {
+		set.add(from.Name, from.Serial, from.Oversized).inherit(from)
+	}
+	for i, from := range pools {
+		set.pools[i].links.link(from.Needs)
+	}
+	for _, p := range set.pools {
+		p.links.findBlocker()
+	}
+	set.swarm.Out.Reset()
+}
+
+func (p *Pool) save() *wire.Pool {
+	w := &wire.Pool{
+		Name: p.name, Serial: p.serial, Phase: phaseCodes.Of(p.phase), Supply: supplyCodes.Of(p.links.supply), Paused: p.paused,
+		Timer: wire.Timer{At: p.timer.At()}, Demand: wire.Demand{Timer: wire.Timer{At: step.Never}},
+		Size: p.size, Restarts: p.restarts, Blocked: slices.Clone(p.blocked), Oversized: p.group.Oversized(),
+	}
+	for _, need := range p.links.needs {
+		w.Needs = append(w.Needs, need.name)
+	}
+	p.kind.save(w)
+	p.deployment.save(w)
+	for _, s := range p.slots {
+		w.Slots = append(w.Slots, &wire.Slot{
+			N: s.n, Restarts: s.restarts, Rest: restCodes.Of(s.rest), Proof: proofCodes.Of(s.proof), Child: s.child.save(), Other: s.other.save(),
+			Target: s.target.save(), Before: wire.Predecessor{Crashed: s.before.crashed, OverMemory: s.before.overMemory},
+			LastExit: wire.Exit{Time: s.lastExit.Time, Cause: wire.FromCause(s.lastExit.Cause), Overcome: s.lastExit.Overcome},
+			Timer:    wire.Timer{At: s.timer.At()},
+		})
+		if m := s.move; m.stage != stageNone {
+			w.Rollout.Moves[s.n] = wire.Move{Stage: stageCodes.Of(m.stage), Attempts: m.attempts, Unready: m.unready}
+		}
+	}
+	return w
+}
+
+func (p *Pool) inherit(w *wire.Pool) {
+	p.phase, p.links.supply, p.paused, p.size, p.restarts = phaseCodes.Value(w.Phase), supplyCodes.Value(w.Supply), w.Paused, w.Size, w.Restarts
+	p.set.slots += p.size
+	p.swarm.Set(&p.timer, w.Timer.At)
+	p.deployment.inherit(w)
+	if w.Job != nil {
+		p.kind = inheritJob(p, w.Job)
+	} else if demandCodes.Value(w.Demand.Phase) != notOnDemand {
+		p.kind = inheritDemand(p, &w.Demand)
+	}
+	for _, from := range w.Slots {
+		s := new(slot).init(p, from.N)
+		s.restarts, s.rest, s.proof, s.target = from.Restarts, restCodes.Value(from.Rest), proofCodes.Value(from.Proof), p.deployment.find(from.Target)
+		s.before = predecessor{from.Before.Crashed, from.Before.OverMemory}
+		s.lastExit = Exit{from.LastExit.Time, from.LastExit.Cause.Value(), from.LastExit.Overcome}
+		s.child, s.other = s.inherit(from.Child), s.inherit(from.Other)
+		if w.Rollout != nil {
+			m := w.Rollout.Moves[s.n]
+			s.move = move{stageCodes.Value(m.Stage), m.Attempts, m.Unready}
+		}
+		p.swarm.Set(&s.timer, from.Timer.At)
+		p.slots = append(p.slots, s)
+		s.recount()
+	}
+	for _, n := range w.Blocked {
+		p.slots[n].block()
+	}
+}
+
+func (m *member) save() *wire.Child {
+	if m == nil {
+		return nil
+	}
+	w := m.Save()
+	w.Role = roleCodes.Of(m.role)
+	return w
+}
+
+func (s *slot) inherit(w *wire.Child) *member {
+	if w == nil {
+		return nil
+	}
+	p := s.pool
+	m := &member{generation: p.deployment.find(w.Generation), slot: s, role: roleCodes.Value(w.Role)}
+	m.Inherit(&p.group, m, child.Place{Release: &m.Release, Generation: m.number, Slot: s.n, Index: w.Index}, w)
+	p.indexes.mark(w.Index)
+	if m.role == roleDismissed {
+		p.count.dismissed++
+	}
+	return m
+}
+
+func (g generation) save() wire.Generation {
+	if g.release == nil {
+		return wire.Generation{}
+	}
+	return wire.Generation{Number: g.number, ReleaseID: g.ID}
+}
+
+func (d *Deployment) find(w wire.Generation) generation {
+	if i := slices.IndexFunc(d.releases, func(r *release) bool { return r.ID == w.ReleaseID }); i >= 0 {
+		return generation{d.releases[i], w.Number}
+	}
+	return generation{}
+}
+
+func (d *Deployment) save(w *wire.Pool) {
+	for _, r := range d.releases {
+		to := wire.FromRelease(&r.Release)
+		to.Record, to.Failure = recordCodes.Of(r.record), wire.FromFailure(r.failed)
+		if pr := r.probation; pr != nil {
+			to.Probation = &wire.Probation{Pending: make(map[int]wire.Evidence, len(pr.pending)), OldSize: pr.oldSize}
+			for n, e := range pr.pending {
+				to.Probation.Pending[n] = wire.Evidence{Crashes: e.crashes, Healthy: e.healthy, Counted: e.counted}
+			}
+		}
+		w.Releases = append(w.Releases, to)
+	}
+	for _, g := range d.fallbacks {
+		w.Fallbacks = append(w.Fallbacks, g.save())
+	}
+	if r := d.rollout; r != nil {
+		w.Rollout = &wire.Rollout{
+			Kind: purposeCodes.Of(r.purpose), From: r.from.save(), Moves: map[int]wire.Move{}, Queue: slices.Clone(r.queue),
+			Held: r.held, OldSize: r.oldSize, ShrinkTo: r.shrinkTo,
+		}
+	}
+	l, r := &d.last, &d.refusal
+	w.Want, w.LastGeneration, w.Started = d.want.save(), d.lastGeneration, d.started
+	w.History.Last = wire.Outcome{Kind: string(l.Kind), Time: l.Time, Generation: l.Generation, Version: l.Version, Failure: wire.FromFailure(l.Failure)}
+	w.History.Verdict, w.History.Unmended = wire.FromFailure(d.verdict), wire.FromFailure(d.unmended)
+	w.Refusal = wire.Refusal{Of: wire.Identity(r.of), Failure: wire.FromFailure(r.failure), Count: r.count, Until: r.until}
+}
+
+func (d *Deployment) inherit(w *wire.Pool) {
+	for _, from := range w.Releases {
+		r := &release{Release: from.Value(), record: recordCodes.Value(from.Record), failed: from.Failure.Value()}
+		if pr := from.Probation; pr != nil {
+			r.probation = &probation{pending: make(map[int]evidence, len(pr.Pending)), oldSize: pr.OldSize}
+			for n, e := range pr.Pending {
+				r.probation.pending[n] = evidence{e.Crashes, e.Healthy, e.Counted}
+			}
+		}
+		d.releases = append(d.releases, r)
+	}
+	for _, g := range w.Fallbacks {
+		d.fallbacks = append(d.fallbacks, d.find(g))
+	}
+	if r := w.Rollout; r != nil {
+		d.rollout = &rollout{purposeCodes.Value(r.Kind), d.find(r.From), slices.Clone(r.Queue), r.Held, r.OldSize, r.ShrinkTo}
+	}
+	l, r := &w.History.Last, &w.Refusal
+	d.want, d.lastGeneration, d.started = d.find(w.Want), w.LastGeneration, w.Started
+	d.last = Outcome{step.Kind(l.Kind), l.Time, l.Generation, l.Version, l.Failure.Value()}
+	d.verdict, d.unmended = w.History.Verdict.Value(), w.History.Unmended.Value()
+	d.refusal = refusal{step.Identity(r.Of), r.Failure.Value(), r.Count, r.Until}
+}
+
+func (d *demand) save(w *wire.Pool) {
+	w.Demand = wire.Demand{
+		Phase: demandCodes.Of(d.phase), IdleSince: d.idleSince, Turn: d.turn, Limit: d.pool.want().Limit.Name, Timer: wire.Timer{At: d.timer.At()},
+	}
+}
+
+func inheritDemand(p *Pool, w *wire.Demand) *demand {
+	d := newDemand(p)
+	d.phase, d.idleSince, d.turn = demandCodes.Value(w.Phase), w.IdleSince, w.Turn
+	d.joinLimit(w.Limit)
+	p.swarm.Set(&d.timer, w.Timer.At)
+	return d
+}
+
+func (j *job) save(w *wire.Pool) {
+	run := func(r *Run) *wire.Run {
+		if r == nil {
+			return nil
+		}
+		return &wire.Run{Started: r.Started, Ended: r.Ended, Failure: wire.FromFailure(r.Failure)}
+	}
+	t := &j.timetable
+	w.Job = &wire.Job{
+		Run: run(j.run), LastRun: run(j.lastRun), Last: t.last, From: t.from, Next: t.next, AskedAt: t.askedAt, Asking: askingCodes.Of(t.asking),
+		Question: t.question, Until: t.until, Trouble: wire.FromCause(t.trouble), Timer: wire.Timer{At: t.timer.At()},
+	}
+}
+
+func inheritJob(p *Pool, w *wire.Job) *job {
+	run := func(r *wire.Run) *Run {
+		if r == nil {
+			return nil
+		}
+		return &Run{r.Started, r.Ended, r.Failure.Value()}
+	}
+	j := newJob(p)
+	t := &j.timetable
+	j.run, j.lastRun, t.last, t.from, t.next, t.askedAt = run(w.Run), run(w.LastRun), w.Last, w.From, w.Next, w.AskedAt
+	t.asking, t.question, t.until, t.trouble = askingCodes.Value(w.Asking), w.Question, w.Until, w.Trouble.Value()
+	if t.awaitsAnswer() { // which has ended with the last program
+		t.askAnew()
+	}
+	p.swarm.Set(&t.timer, w.Timer.At)
+	return j
+}

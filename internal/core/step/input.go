@@ -1,0 +1,173 @@
+package step
+
+import (
+	"fmt"
+	"time"
+)
+
+// The driver numbers Ops and releases, and the core numbers children. All count from 1.
+type (
+	// OpID is the number of an Op.
+	OpID uint64
+	// ReleaseID is the number of a Release.
+	ReleaseID uint64
+	// ChildID is the number of a Child.
+	ChildID uint64
+)
+
+// OfApply stands for the Op of an Update or a Remove that an Apply makes.
+const OfApply OpID = 0
+
+// Input is a call of the host, or else a report on a child.
+type Input struct {
+	Call   *Call
+	Child  ChildID
+	Report Report
+	Use    Use
+	Number int64
+	Text   string
+	Cause  *Cause
+	Work   *Work
+}
+
+// Verb names a method of the swarm.
+type Verb uint8
+
+// The verbs. Shutdown, Kill, Tell, Abort and Adopt have no Op.
+const (
+	Restart Verb = iota
+	RestartSlot
+	Update
+	Scale
+	Remove
+	Pause
+	Resume
+	Relay
+	Verdict
+	Shutdown
+	Kill
+	Apply
+	RunNow
+
+	// These are the driver's own.
+	Tell  // an Answer
+	Rest  // for a handover
+	Abort // that handover
+	Adopt // what a handover has brought
+)
+
+// Call is something that the host asks for.
+type Call struct {
+	Verb    Verb
+	Op      OpID
+	Pool    string
+	Number  int      // the slot of a RestartSlot, or the size of a Scale
+	Release *Release // of an Update
+	Signal  Signal   // of a Relay
+
+	Releases []*Release // of an Apply: a valid set, each after those that it needs
+	Answer   *Answer    // of a Tell
+
+	Pools    []string              // of a Rest: the tied ones, sorted
+	Cause    *Cause                // of an Abort
+	Bequests map[ReleaseID]Bequest // of an Adopt
+}
+
+// Error adds to an error what the call was about.
+func (call *Call) Error(err error) error {
+	if call.Verb == Apply || call.Verb == Rest {
+		return fmt.Errorf("swarm: %w", err)
+	}
+	return PoolError(call.Pool, err)
+}
+
+// Name is that of the method which led to an Update or a Remove.
+func (call *Call) Name() string {
+	switch {
+	case call.Op == OfApply:
+		return "Apply"
+	case call.Verb == Remove:
+		return "Remove"
+	default:
+		return "Update"
+	}
+}
+
+// Answer is the instant that a Question asked for, or why there is none.
+type Answer struct {
+	Number uint64
+	Next   time.Time // without a monotonic reading
+	Cause  *Cause
+}
+
+// Bequest is what the host's new program can do with one of the old program's releases.
+type Bequest struct {
+	Lost   bool // it has no runner for it
+	Serves bool // it has a Serve hook for it
+}
+
+// Signal is passed on to children unread.
+type Signal struct {
+	Name  string
+	Value interface {
+		String() string
+		Signal()
+	}
+}
+
+// Report is something that a child says, or that happens to it.
+type Report uint8
+
+// The reports, and the fields of Input that each sets.
+const (
+	ReportReady Report = iota
+	ReportHeartbeat
+	ReportPID      // Number
+	ReportMemory   // Number, in bytes
+	ReportStatus   // Text
+	ReportExtend   // Number, a duration
+	ReportWarning  // Cause
+	ReportDied     // Cause, or none
+	ReportExit     // the runner returned; Cause, or none
+	ReportServed   // the hook returned; Cause, or none
+	ReportReleased // the last lease on a child that was withdrawn has ended
+	ReportWork     // Work
+	ReportUse      // of the pool named in Text, and of no child: Use, and in Number the Instant since when
+)
+
+// Use is what a pool's callers are doing.
+type Use uint8
+
+// The uses.
+const (
+	UseNone    Use = iota
+	UseLeased      // some have a lease
+	UseWaiting     // some wait for one
+)
+
+// Tally counts the leases that have ended, and those of them whose work failed.
+type Tally struct{ Ended, Failed uint32 }
+
+// Work compares a child that is on trial with the old children, since it became ready.
+type Work struct {
+	Own, Old    Tally
+	LastFailure string
+}
+
+// Backoff keeps the streaks and delays of one pool's slots. Its time is that of
+// the step.
+type Backoff interface {
+	// Fail records the end of a child that was healthy for so long, and returns
+	// the delay until the slot's next one.
+	Fail(slot int, healthy time.Duration, d Delays) time.Duration
+	// Ready reports whether no delay holds the slot.
+	Ready(slot int) bool
+	// Remaining is the time until the slot is Ready.
+	Remaining(slot int) time.Duration
+	// Streak is the number of the slot's failures in a row.
+	Streak(slot int) int
+	// Consume ends the slot's delay, and keeps its streak.
+	Consume(slot int)
+	// Clear forgets the slot.
+	Clear(slot int)
+}

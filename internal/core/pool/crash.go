@@ -40,9 +40,14 @@ func (m *member) failure() *step.Cause {
 // the child. It returns the delay until a retry, and whether the slot has crashed.
 func (m *member) account(relied bool, why *step.Cause) (delay time.Duration, crashed bool) {
 	s, p := m.slot, m.slot.pool
-	if relied && s.move.stage == stageQueued && p.deployment.rollout.is(goingBack) {
+	switch queued, r := s.move.stage == stageQueued, p.deployment.rollout; {
+	case !relied || m.OnTrial():
+	case queued && r.is(goingBack):
 		s.takeTurn(stageFree)
-	} else if relied && !m.OnTrial() {
+	case queued && r.is(updating) && m.OneForAll: // on the old release, it could stop the new children again before they settle
+		s.takeTurn(stageFree)
+		s.deferIfHeldUp()
+	default:
 		s.deferIfHeldUp()
 	}
 	switch {

@@ -14,7 +14,6 @@ type demand struct {
 	service
 	pool      *Pool
 	phase     demandPhase
-	use       step.Use
 	idleSince step.Instant // when it was last in use, by a lease or a dependant
 	turn      uint64       // orders the pools by when they were queued, or woken
 	limit     *limit
@@ -64,19 +63,26 @@ func (d *demand) leave() {
 // restartIdleTime is called when a dependant starts or stops, so that the pool's idle time counts from then.
 func (p *Pool) restartIdleTime() {
 	if d := p.demand(); d != nil {
-		d.idleSince = p.swarm.Now
+		d.usedUntil(p.swarm.Now)
 	}
 	p.Touch()
 }
 
-func (d *demand) noteUse(use step.Use, since step.Instant) {
-	d.use, d.idleSince = use, max(d.idleSince, since)
-	d.pool.Touch()
-}
+func (d *demand) usedUntil(t step.Instant) { d.idleSince = max(d.idleSince, t) }
+
+func (d *demand) use() step.Use { return d.pool.routing.use }
 
 // needed reports whether a dependant runs, or is about to.
-func (d *demand) needed() bool {
-	return slices.ContainsFunc(d.pool.links.dependants, func(p *Pool) bool { return p.demand() == nil || p.demand().phase != asleep })
+func (d *demand) needed() bool { return slices.ContainsFunc(d.pool.links.dependants, (*Pool).hasWork) }
+
+// hasWork reports whether the pool has a child, a slot that is to get one, or a regroup, which
+// ends only when its needs are met. One that an Apply has added has none before its turn.
+func (p *Pool) hasWork() bool {
+	if held, _ := p.set.host.Plan.Holds(p); held || p.demand() != nil && p.demand().phase == asleep {
+		return false
+	}
+	resting := p.slotsWith(traitDone) + p.slotsWith(traitFailed) + p.slotsWith(traitIdle)
+	return p.group.Live() > 0 || resting < p.size || windDowns[p.phase].due == regroupDue
 }
 
 func (d *demand) settle() {
@@ -87,11 +93,11 @@ func (d *demand) settle() {
 	}
 	switch d.phase {
 	case asleep:
-		if d.use == step.UseWaiting || d.needed() {
+		if d.use() == step.UseWaiting || d.needed() {
 			d.enter(queued)
 		}
 	case queued:
-		if d.use != step.UseWaiting && !d.needed() {
+		if d.use() != step.UseWaiting && !d.needed() {
 			d.enter(asleep)
 		} else if d.limit == nil && d.canWake() {
 			d.wake()
@@ -115,12 +121,12 @@ func (d *demand) reviewIdleness() {
 	p, timeout := d.pool, d.pool.want().IdleTimeout
 	// Children may leave by themselves when they have no work. The next caller gets new ones.
 	switch left := p.slotsWith(traitDone) > 0 && p.slotsWith(traitDone)+p.slotsWith(traitFailed) == p.size; {
-	case left && d.use == step.UseWaiting && !d.mayRetire():
+	case left && d.use() == step.UseWaiting && !d.mayRetire():
 		p.reviveDone()
 	case !d.mayRetire():
 	case left:
 		d.retire(stopIdle)
-	case d.use != step.UseNone:
+	case d.use() != step.UseNone:
 		p.swarm.Set(&d.timer, p.swarm.Now.Add(timeout))
 	case p.swarm.Now < d.idleSince.Add(timeout):
 		p.swarm.Set(&d.timer, d.idleSince.Add(timeout))
@@ -144,10 +150,12 @@ func (p *Pool) runsAnything() bool {
 	return p.group.Live() > 0 || slices.ContainsFunc(p.slots, func(s *slot) bool { return len(s.left) > 0 })
 }
 
-// canWake reports whether a child would start at once.
+// canWake reports whether a child would start at once. A pool that woke and started none would
+// make way at once, and two of them would take turns without end.
 func (d *demand) canWake() bool {
-	want := d.pool.want()
-	return slices.ContainsFunc(d.pool.wantedSlots(), func(s *slot) bool { return s.rest == restNone && s.gate(want).hold == holdDormant })
+	p := d.pool
+	return p.links.unmet(p.want()) == nil &&
+		slices.ContainsFunc(p.wantedSlots(), func(s *slot) bool { return s.rest == restNone && s.gate(s.next()).hold == holdDormant })
 }
 
 func (d *demand) wake() {
@@ -198,9 +206,8 @@ func (d *demand) exited(m *member, relied bool, why *step.Cause) time.Duration {
 
 func (d *demand) turnAway(err error) {
 	p := d.pool
-	if d.use == step.UseWaiting {
-		d.use = step.UseNone
-		p.swarm.Route(step.Route{Change: step.RouteFail, Pool: p.name, Err: step.PoolError(p.name, err)})
+	if d.use() == step.UseWaiting {
+		p.routing.fail(err)
 	}
 	for _, dependant := range p.links.dependants {
 		if other := dependant.demand(); other != nil && other.phase == queued {

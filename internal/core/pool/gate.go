@@ -25,8 +25,8 @@ const (
 	holdWindDown
 	holdPlan // an Apply has added the pool, and it has yet to get its turn
 	holdHandover
-	holdDormant
 	holdAbandoned // one that the child must not run beside
+	holdDormant   // it comes last, so it means that waking the pool would do
 )
 
 // gate is that of all the pool's slots, for a child of the generation.
@@ -50,8 +50,6 @@ func (p *Pool) gate(g generation) gate {
 	case p.swarm.Stage == step.StageHolding, p.tied() && p.kind.duty() == dutyScheduled:
 		// Runs that overlap would keep the handover waiting for ever. One stays due, for this program or the next.
 		return gate{hold: holdHandover}
-	case p.dormant():
-		return gate{hold: holdDormant}
 	default:
 		return gate{}
 	}
@@ -68,6 +66,9 @@ func (s *slot) gate(g generation) gate {
 		if m.RunnerRuns() && m.Excludes(&g.Release) {
 			return gate{hold: holdAbandoned, abandoned: m}
 		}
+	}
+	if s.pool.dormant() {
+		return gate{hold: holdDormant}
 	}
 	return gate{}
 }

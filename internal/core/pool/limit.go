@@ -42,7 +42,7 @@ func (l *limit) review() {
 	for _, d := range l.members {
 		room = min(room, d.pool.want().Limit.Pools)
 		switch {
-		case d.phase == queued && d.use == step.UseWaiting && d.canWake():
+		case d.phase == queued && d.use() == step.UseWaiting && d.canWake():
 			waiting = append(waiting, d)
 		case d.phase == retiring || d.phase == awake && d.pool.Ending():
 			ending++
@@ -70,14 +70,14 @@ func (d *demand) mayMakeWay() bool {
 	slots := d.pool.wantedSlots()
 	starting := !slices.ContainsFunc(slots, func(s *slot) bool { return s.child.serving() }) &&
 		slices.ContainsFunc(slots, func(s *slot) bool { return s.child.inService() || s.dirty })
-	return d.mayRetire() && (d.use != step.UseWaiting || !starting)
+	return d.mayRetire() && (d.use() != step.UseWaiting || !starting)
 }
 
 // byClaim puts first the pool that has been idle for longest and, among busy ones, the one
 // that has been awake for longest.
 func byClaim(a, b *demand) int {
 	idleSince := func(d *demand) step.Instant {
-		if d.use != step.UseNone {
+		if d.use() != step.UseNone {
 			return step.Never
 		}
 		return d.idleSince

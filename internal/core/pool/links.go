@@ -15,6 +15,7 @@ type Links struct {
 	supply     supply
 	blocker    *Pool // see findBlocker
 	cursor     int   // see awaitsDependant
+	working    bool  // see reviewWork
 }
 
 // supply is how far a pool meets the needs of others.
@@ -111,6 +112,19 @@ func (l *Links) tellDependants() {
 	for _, d := range l.dependants {
 		d.links.findBlocker()
 		d.Unblock()
+	}
+}
+
+// reviewWork tells the pools on demand that this one needs when it gets work, or has none left.
+func (l *Links) reviewWork() {
+	if l.working == l.pool.hasWork() {
+		return
+	}
+	l.working = !l.working
+	for _, need := range l.needs {
+		if need.demand() != nil {
+			need.restartIdleTime()
+		}
 	}
 }
 

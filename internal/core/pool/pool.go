@@ -120,6 +120,7 @@ func (p *Pool) refresh() {
 	if p.phase != gone {
 		p.links.reviewSupply()
 		p.links.findBlocker()
+		p.links.reviewWork()
 	}
 }
 

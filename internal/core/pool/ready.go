@@ -100,10 +100,10 @@ func (p *Pool) whyNotReady() error {
 	switch {
 	case p.Ending():
 		return errors.New("it is stopping or has stopped")
-	case p.parking():
-		return errors.New("it is stopped for a handover")
 	case p.slotsWith(traitFailed) > 0:
 		i = p.count.failed.firstTaken()
+	case p.parking():
+		return errors.New("it is stopped for a handover")
 	}
 	if i >= p.size {
 		return errors.New("it is being restarted after a crash")

@@ -13,6 +13,7 @@ type routing struct {
 	on       bool // Acquire has been called for the pool
 	prospect prospect
 	onDemand bool
+	use      step.Use // as the driver reports it while onDemand is set, whatever the pool's kind has been in between
 }
 
 // prospect is why it is of no use to wait for one of a pool's children.
@@ -61,6 +62,9 @@ func (r *routing) review() {
 		return
 	}
 	r.prospect, r.onDemand = now, onDemand
+	if !onDemand {
+		r.use = step.UseNone
+	}
 	var err error
 	switch now {
 	case closing:
@@ -74,6 +78,24 @@ func (r *routing) review() {
 	case worthWaiting:
 	}
 	p.swarm.Route(step.Route{Change: step.RouteGate, Pool: p.name, OnDemand: onDemand, Err: err})
+}
+
+func (r *routing) noteUse(use step.Use, since step.Instant) {
+	if !r.onDemand {
+		return
+	}
+	r.use = use
+	if d := r.pool.demand(); d != nil {
+		d.usedUntil(since)
+	}
+	r.pool.Touch()
+}
+
+// fail gives the error to the callers that are waiting now.
+func (r *routing) fail(err error) {
+	p := r.pool
+	r.use = step.UseNone
+	p.swarm.Route(step.Route{Change: step.RouteFail, Pool: p.name, Err: step.PoolError(p.name, err)})
 }
 
 func (r *routing) end() {

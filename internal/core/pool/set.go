@@ -81,7 +81,7 @@ func (set *Set) Open(r *step.Release) *Pool {
 	p := set.add(r.Pool, set.lastPool, 0)
 	if old := set.removed[p.name]; old != nil { // its abandoned children still hold their slots and indexes
 		delete(set.removed, p.name)
-		p.slots, p.indexes = old.slots, old.indexes
+		p.slots, p.indexes, old.slots = old.slots, old.indexes, nil
 		for _, s := range p.slots {
 			left := s.left
 			s.init(p, s.n)
@@ -128,8 +128,8 @@ func (set *Set) Live() int { return set.fleet.Live() }
 func (set *Set) Hear(in *step.Input) {
 	if in.Report != step.ReportUse {
 		set.fleet.Hear(in)
-	} else if p := set.byName[in.Text]; p != nil && p.demand() != nil {
-		p.demand().noteUse(in.Use, step.Instant(in.Number))
+	} else if p := set.byName[in.Text]; p != nil {
+		p.routing.noteUse(in.Use, step.Instant(in.Number))
 	}
 }
 

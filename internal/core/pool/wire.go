@@ -46,6 +46,7 @@ func (set *Set) Inherit(w *wire.Core) {
 	}
 	for _, p := range set.pools {
 		p.links.findBlocker()
+		p.links.working = p.hasWork()
 	}
 	set.swarm.Out.Reset()
 }

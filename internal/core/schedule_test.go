@@ -12,44 +12,51 @@ import (
 
 // Only here can the wall clock move apart from the monotonic one: a time.Time with both cannot be made up.
 
-// hourly returns an agent without faults, whose one pool is due each hour.
-func hourly(t *testing.T) *agent {
-	a := newAgent(1, map[string]int{}, nil)
-	a.calm, a.probed = true, false
-	var err error
-	a.core, err = newDriver(nil)
-	require.NoError(t, err)
-	a.apply(map[string]*spec{"a": {id: 1 << 20, print: "p", period: time.Hour, Pool: swarm.Pool{Name: "a", Policy: swarm.Never}}})
-	return a
+// hourly returns a world without faults, whose one pool is due each hour.
+func hourly() *world {
+	w := newWorld(1, map[string]int{})
+	w.calm, w.temper = true, temper{}
+	w.open(map[string]*spec{"a": {print: "p", period: time.Hour, Pool: swarm.Pool{Name: "a", Policy: swarm.Never, Surge: 1}}})
+	return w
 }
 
-func (a *agent) dues() (times []string) {
-	for _, due := range a.pools["a"].dues {
+func (w *world) dues() (times []string) {
+	for _, due := range w.check.pool("a").dues {
 		times = append(times, due.Format("15:04"))
 	}
 	return times
 }
 
 func TestAnInstantRunsOnceWhenTheWallClockStepsBack(t *testing.T) {
-	a := hourly(t)
-	a.pass(130 * time.Minute)
-	a.core.skew = -90 * time.Minute
-	a.pass(150 * time.Minute)
-	assert.Equal(t, []string{"01:00", "02:00", "03:00"}, a.dues())
+	w := hourly()
+	w.pass(130 * time.Minute)
+	w.core.skew = -90 * time.Minute
+	w.pass(150 * time.Minute)
+	assert.Equal(t, []string{"01:00", "02:00", "03:00"}, w.dues())
 }
 
 func TestAJobThatHasNotRunFollowsTheWallClockBack(t *testing.T) {
-	a := hourly(t)
-	a.pass(10 * time.Minute)
-	a.core.skew = -5 * time.Hour
-	a.pass(time.Hour)
-	assert.Equal(t, []string{"20:00"}, a.dues())
+	w := hourly()
+	w.pass(10 * time.Minute)
+	w.core.skew = -5 * time.Hour
+	w.pass(time.Hour)
+	assert.Equal(t, []string{"20:00"}, w.dues())
 }
 
 func TestAStepForwardIsNoticedWithinAMinuteAndNotMadeUp(t *testing.T) {
-	a := hourly(t)
-	a.pass(10 * time.Minute)
-	a.core.skew = 5 * time.Hour
-	a.pass(time.Hour)
-	assert.Equal(t, []string{"05:11", "06:00"}, a.dues())
+	w := hourly()
+	w.pass(10 * time.Minute)
+	w.core.skew = 5 * time.Hour
+	w.pass(time.Hour)
+	assert.Equal(t, []string{"05:11", "06:00"}, w.dues())
+}
+
+func TestTheNextProgramAsksAgainForWhatWasNotAnswered(t *testing.T) {
+	w := hourly()
+	w.pass(time.Hour)
+	require.Len(t, w.answers, 1)
+	w.answers = nil
+	w.handOver()
+	w.pass(90 * time.Minute)
+	assert.Equal(t, []string{"01:00", "02:00"}, w.dues())
 }

@@ -20,8 +20,10 @@ type checker struct {
 	replay
 	reached map[string]int
 	initial []*spec // those of New
+	market  *market
+	timeout time.Duration // of the shutdown
+	stopAt  instant       // when that began, or never if the host has stalled since
 
-	now      instant
 	started  uint64        // the last child with an event
 	children []*childFacts // by id, less one
 	present  []*childFacts // have not ended, or still run
@@ -30,8 +32,10 @@ type checker struct {
 	crashed  *childFacts   // the child whose exit the latest events follow from
 
 	awaited, toldOfEnd bool // of a WaitReady for all pools
+	handingOver        bool
 
 	opModel
+	applyModel
 }
 
 type poolFacts struct {
@@ -46,7 +50,11 @@ type poolFacts struct {
 	awaited       bool   // WaitReady had no answer yet
 	firstID       uint64 // of the children since it was last added
 
+	tied bool // a handover may have stopped it
+
 	releaseFacts
+	applyFacts
+	jobFacts
 
 	hopeless bool // WaitReady's answer was an error
 }
@@ -55,6 +63,7 @@ type slotFacts struct {
 	owed      bool          // a call or a recycle has asked for a new child
 	madeWay   bool          // was stopped first, and its replacement has not settled
 	finished  bool          // was done at some time in this rollout
+	slept     bool          // its pool was dormant at some time in this rollout, which takes the place of a move
 	satisfied bool          // has been, since it was added
 	streak    int           // at least
 	failures  int           // unasked exits since a call asked for a new child
@@ -69,30 +78,41 @@ type childFacts struct {
 	place *replayedSlot
 
 	state                     swarm.State // "" once it has ended
-	startedAt                 instant
+	startedAt, leftAt         instant
 	readyAt, heardAt, drainBy instant
 	deadline                  instant // for getting ready, for stopping, or for dying after its kill
+	killFrom                  instant // is before the deadline if StopTimeout has just changed
+	heardBy                   instant // a handover has put its deadlines off until then
 	readyBy, extendedTo       instant
 	healthy                   time.Duration
 	told                      [step.OrderForget + 1]bool
 
 	// From its reports.
-	running, hooked, saidReady, saidDied, overLimit bool
+	running, hooked, saidReady, saidDied, overLimit, final bool
 
-	wasReady bool
-	stalled  bool // since its last heartbeat
-	asked    bool
-	trial    bool // was started on request, and has not settled
-	doomed   bool // a regroup waits for it
+	served      bool // its hook has been called, and is not due again
+	beingServed bool // the step has an order to call it, which the checker has yet to come to
+	suspended   bool // that was told to return for a handover
+	killed      bool
+	condemned   bool // for its work
+	wasReady    bool
+	stalled     bool // since its last heartbeat
+	asked       bool
+	trial       bool // was started on request, and has not settled
+	doomed      bool // a regroup waits for it
 }
-
-func newChecker(reached map[string]int) *checker { return &checker{reached: reached} }
 
 func (k *checker) fail(format string, args ...any) { panic(violation(fmt.Sprintf(format, args...))) }
 
 func (k *checker) must(ok bool, otherwise string) {
 	if !ok {
 		panic(violation(otherwise))
+	}
+}
+
+func (k *checker) noError(err error) {
+	if err != nil {
+		panic(violation(err.Error()))
 	}
 }
 
@@ -108,7 +128,9 @@ func (k *checker) reach(milestone string, when bool) {
 	}
 }
 
-func (k *checker) stall() {
+func (k *checker) stall(d time.Duration) {
+	k.stopAt = never
+	k.reach("a suspended host", d > time.Hour)
 	k.reach("a stall", true)
 	for _, ch := range k.present {
 		ch.stalled = true
@@ -119,9 +141,9 @@ func (k *checker) stall() {
 func (k *checker) before(now instant, inputs []input) {
 	k.now = now
 	for _, in := range inputs {
-		if in.call == nil {
+		if in.child != nil {
 			k.hear(k.children[in.child.id-1], &in)
-		} else {
+		} else if in.call != nil {
 			k.expect(in.call)
 		}
 	}
@@ -145,9 +167,10 @@ func (k *checker) hear(ch *childFacts, in *input) {
 	case step.ReportDied:
 		ch.saidDied = true
 	case step.ReportExit:
-		ch.running = false
+		ch.running, ch.final = false, in.cause == simFinal
 	case step.ReportServed:
-		ch.hooked, ch.saidDied = false, ch.saidDied || in.cause != nil
+		ch.saidDied = ch.saidDied || in.cause != nil && !ch.suspended
+		ch.hooked, ch.served, ch.suspended = false, !ch.suspended, false
 	default:
 	}
 }
@@ -159,6 +182,11 @@ func (k *checker) after(c *driver) {
 		k.must(ch.spec != nil, "a child is started on a release that the driver was told to forget")
 		k.children = append(k.children, &childFacts{child: ch, running: true, deadline: never})
 	}
+	for _, a := range c.out.Actions {
+		if a.Order == step.OrderServe {
+			k.children[a.Child-1].beingServed = true
+		}
+	}
 	for i := range c.events {
 		e := &c.events[i]
 		if e.Kind == bookmark {
@@ -167,6 +195,9 @@ func (k *checker) after(c *driver) {
 		}
 		k.must(!k.over, "an event follows shut_down")
 		k.reached[string(e.Kind)]++
+		if k.call != nil {
+			k.call.events++
+		}
 		if e.Child != 0 {
 			k.must(e.Child <= uint64(len(k.children)), "an event tells of a child that was not started")
 			k.childEvent(k.children[e.Child-1], e)
@@ -174,22 +205,29 @@ func (k *checker) after(c *driver) {
 			k.poolEvent(k.pool(e.Pool), e)
 		}
 		k.raise(k.pool(e.Pool))
+		k.notePlaces()
 	}
 	k.lower()
 	for _, p := range k.pools {
 		p.settle()
 	}
 	k.reviewOps()
-	for _, a := range c.Out.Actions {
+	for _, a := range c.out.Actions {
 		k.order(k.children[a.Child-1], a.Order)
 	}
-	for _, r := range c.Out.Results {
+	for _, r := range c.out.Results {
 		k.endOp(r)
 	}
 	k.must(!k.hasCycle(), "pools need each other")
 	k.must(len(k.due) == 0, "an Op that has nothing to wait for has not ended")
 	k.must(!k.critical || k.stopping, "a critical slot gave up, and the swarm runs on")
 	k.checkDeadlines(c.alarm())
+	if k.hurried() && k.stopAt != never {
+		k.must(c.flushBy() <= k.stopAt.add(k.timeout), "a shutdown outlasts its deadline")
+	}
+	if k.over {
+		k.stopAt = never
+	}
 	k.present = slices.DeleteFunc(k.present, func(ch *childFacts) bool {
 		gone := ch.state == "" && !ch.running && !ch.hooked
 		ch.must(!gone || ch.told[step.OrderForget], "has ended, and the driver is left to keep it")
@@ -198,18 +236,27 @@ func (k *checker) after(c *driver) {
 }
 
 func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
+	if e.Kind == swarm.KindHandingOver || e.Kind == swarm.KindHandoverFailed || e.Kind == swarm.KindHandedOver {
+		k.handoverEvent(e)
+		return
+	}
 	k.must(p != nil || e.Kind == swarm.KindAdded || e.Kind == swarm.KindShuttingDown || e.Kind == swarm.KindShutDown, "an event tells of an unknown pool")
+	k.applyEvent(p, e)
+	k.demandEvent(p, e)
+	k.jobEvent(p, e)
 	switch e.Kind {
 	case swarm.KindShuttingDown:
 		k.reach("a critical failure", k.critical)
 		k.must(!k.stopping && (e.Pool != "") == k.critical, "shutting_down comes twice, or has the wrong cause")
 		k.must(k.critical || k.call != nil && k.call.op == 0, "nobody asked for the shutdown")
+		k.reach("a shutdown in a handover", k.handingOver)
+		k.stopAt = k.now
 	case swarm.KindShutDown, swarm.KindRemoved:
 		for _, ch := range k.present {
 			ch.must(ch.state == "" || p != nil && ch.pool != p, "outlives its pool")
 		}
 	case swarm.KindScaled:
-		k.must(k.call != nil || p.rollingBack || p.rollingOut, "nobody asked for the new size")
+		k.must(k.call != nil || p.rollingOut || k.declared[p.name] != nil, "nobody asked for the new size")
 		k.addSlots(p.size, e)
 		return
 	case swarm.KindAdded:
@@ -217,11 +264,10 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.addPool(e)
 		return
 	case swarm.KindRolloutStarted:
-		k.must(k.call != nil, "nobody asked for the rollout")
-		if e.Reason == "Update" {
-			k.beginUpdate(p, k.call.spec)
+		if e.Reason == "Update" || e.Reason == "Apply" {
+			k.beginUpdate(p, k.source(p.name))
 			for n, s := range p.slots { // one that is to go is not replaced
-				s.madeWay = s.madeWay && (p.want.Slots == 0 || n < p.want.Slots)
+				s.madeWay = s.madeWay && (!p.want.applied && (p.want.Slots == 0 || n < p.want.Slots))
 			}
 		}
 		if e.Reason == "Restart" && !p.refused.is(p.want) {
@@ -240,7 +286,7 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.must((e.Kind == swarm.KindRollbackFailed) == p.rollingBack, "the wrong thing failed")
 		k.must(e.Count <= k.crashed.place.failures, "a rollout counts failures that did not happen")
 		slow := k.crashed.spec.ReadyTimeout > 0 && k.crashed.place.unready >= k.crashed.spec.ReadyTimeout
-		k.must(e.Count >= p.want.Attempts || slow || k.crashed.spec.GiveUpAfter > 0 || k.crashed.spec.Policy == swarm.Never, "a rollout fails before its Attempts")
+		k.must(e.Count >= p.want.Attempts || slow || k.crashed.final || k.crashed.spec.GiveUpAfter > 0 || k.crashed.spec.Policy == swarm.Never, "a rollout fails before its Attempts")
 		p.mixed = true
 		if p.updating {
 			p.failRelease()
@@ -248,14 +294,19 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.ask(p, func(int, *replayedSlot) bool { return false }, true)
 	case swarm.KindRolloutDone, swarm.KindRolledBack:
 		k.must(p.rollingOut && (e.Kind == swarm.KindRolledBack) == p.rollingBack, "the wrong thing succeeded")
+		k.opsSee(p, e)
 		p.updating = false
+		p.settle()
 		k.ask(p, func(int, *replayedSlot) bool { return false }, true)
+		k.apply(e)
+		return
 	case swarm.KindProbationPassed:
 		k.passProbation(p)
 	case swarm.KindProbationFailed:
 		k.failProbation(p, e)
 	case swarm.KindReconfigured:
-		k.must(k.call != nil && k.call.reaffirms, "nobody asked for the new settings")
+		k.must(k.byHost() && k.call.reaffirms || !k.byHost() && p.want.same(k.declared[p.name]), "nobody asked for the new settings")
+		k.reconfigure(p, k.source(p.name))
 	case swarm.KindRegrouping:
 		ch := k.crashed
 		k.must(ch != nil && !ch.asked, "a regroup follows no crash")
@@ -263,12 +314,23 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		ch.must(!ch.trial || ch.place.cur.State != swarm.Ready || ch.place.cur.Child > ch.id, "was on trial, and takes others down")
 	case swarm.KindRevived:
 		s := p.slots[e.Slot]
-		k.must(s.owed || k.call != nil && k.call.reaffirms && p.want.Policy == swarm.Always, "a slot is revived unasked")
+		k.must(s.owed || p.dormant && p.rollingOut || k.source(p.name) != nil && p.want.Policy == swarm.Always || p.want.IdleTimeout > 0 && s.rest == swarm.Done, "a slot is revived unasked")
 		s.streak = 0
 	default:
 	}
 	k.opsSee(p, e)
 	k.apply(e)
+	if p != nil {
+		p.dormant = p.dormant && p.want.IdleTimeout > 0
+		p.noteSleep()
+	}
+}
+
+// noteSleep follows what may have moved the slots of a dormant pool, which takes no child.
+func (p *replayedPool) noteSleep() {
+	for n := 0; p.dormant && n < p.size; n++ {
+		p.slots[n].slept, p.slots[n].satisfied = true, true
+	}
 }
 
 func (k *checker) addPool(e *swarm.Event) {
@@ -276,11 +338,13 @@ func (k *checker) addPool(e *swarm.Event) {
 	p := k.pool(e.Pool)
 	p.poolFacts = poolFacts{newestStarted: p.newestStarted, surge: p.surge, hopeless: p.hopeless, firstID: k.started + 1}
 	if k.call != nil {
-		p.want = k.call.spec
+		p.want, p.unborn, p.turnKnown, p.applied = k.source(p.name), !k.byHost(), !k.byHost(), !k.byHost()
 	} else {
 		p.want, k.initial = k.initial[0], k.initial[1:]
 	}
 	p.specs = map[int]*spec{e.Generation: p.want}
+	p.dormant = p.want.IdleTimeout > 0
+	p.noteSleep()
 }
 
 func (k *checker) addSlots(from int, e *swarm.Event) {
@@ -289,6 +353,7 @@ func (k *checker) addSlots(from int, e *swarm.Event) {
 	for _, s := range p.slots[min(from, p.size):] { // the new ones
 		s.slotFacts = slotFacts{owed: p.rollingOut}
 	}
+	p.noteSleep()
 	for _, spec := range p.specs {
 		spec.evidence = spec.evidence[:min(len(spec.evidence), from, p.size)]
 	}
@@ -300,6 +365,7 @@ func (k *checker) ask(p *replayedPool, asked func(int, *replayedSlot) bool, anew
 	for n, s := range p.slots {
 		if asked(n, s) || anew {
 			s.owed, s.finished, s.failures, s.attempts, s.unready = asked(n, s), false, 0, 0, 0
+			s.slept = false
 			s.madeWay = s.madeWay && s.owed && s.cur.State != swarm.Ready
 		}
 		if asked(n, s) {
@@ -320,23 +386,25 @@ func (k *checker) childEvent(ch *childFacts, e *swarm.Event) {
 		ch.must(ch.state == swarm.Starting && ch.saidReady, "is ready out of turn")
 		ch.state, ch.readyAt, ch.heardAt, ch.stalled, ch.deadline = swarm.Ready, k.now, k.now, false, never
 		ch.wasReady, ch.spec.worked = true, ch.spec.worked || !ch.spec.task()
-		ch.hooked, s.madeWay = ch.hook, s.madeWay && ch.id > ch.pool.askedAt
+		s.madeWay = s.madeWay && ch.id > ch.pool.askedAt
 	case swarm.KindSettled:
 		ch.must(k.hasSettled(ch), "has not been ready for Settle")
+		k.checkWork(ch)
 		ch.trial = false
 		s.owed, s.madeWay, s.streak, s.proved = false, false, 0, ch
 	case swarm.KindRecycling:
 		ch.must(ch.state == swarm.Ready && (ch.overLimit || ch.spec.MaxAge > 0 && k.now >= ch.readyAt.add(ch.spec.MaxAge)), "is recycled before it is due")
 		s.owed, s.streak = true, 0
 	case swarm.KindStopping:
-		k.checkStop(ch)
+		k.checkStop(ch, e.Reason)
 		ch.asked = true
 		k.leaveService(ch)
 	case swarm.KindDying:
 		k.checkDeath(ch, e)
 		k.leaveService(ch)
 	case swarm.KindKilled:
-		ch.must(k.killing || k.now >= ch.deadline, "is killed before its StopTimeout")
+		k.checkKill(ch, e.Reason)
+		ch.killed = true
 	case swarm.KindStopped, swarm.KindExited, swarm.KindCrashed, swarm.KindAbandoned:
 		k.end(ch, e)
 	case swarm.KindDone:
@@ -344,7 +412,7 @@ func (k *checker) childEvent(ch *childFacts, e *swarm.Event) {
 		ch.spec.worked, ch.evidence().finished = true, true
 		s.madeWay, s.finished, s.streak, s.proved = false, true, 0, ch
 	case swarm.KindGaveUp:
-		ch.must(ch == k.crashed && (ch.spec.Policy == swarm.Never || ch.spec.GiveUpAfter > 0 && e.Count >= ch.spec.GiveUpAfter), "gives up early")
+		ch.must(ch == k.crashed && (ch.final || ch.spec.Policy == swarm.Never || ch.spec.GiveUpAfter > 0 && e.Count >= ch.spec.GiveUpAfter), "gives up early")
 		s.madeWay, k.critical = false, k.critical || ch.spec.Critical
 	default:
 	}
@@ -361,10 +429,17 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 		ch.readyBy = ch.deadline
 	}
 	ch.must(!k.stopping && !p.removing, "starts in a pool that is stopping")
+	ch.must(!p.dormant, "starts in a pool that is not awake")
+	ch.must(!ch.spec.lost, "starts on a release that is lost")
+	ch.must(p.running || !p.want.job(), "starts outside a run of its job")
+	if p.turnKnown {
+		k.checkTurn(p)
+	}
+	p.unborn, p.turnKnown = false, false
 	ch.must(!p.paused, "starts in a pool that is paused")
 	ch.must(!p.regrouping, "starts before its pool has regrouped")
 	ch.must(s.rest == "", "starts in a slot that is done or has given up")
-	ch.must(!e.Time.Before(s.respawnAt) && !e.Time.Before(s.retryAt), "starts before its delay has passed")
+	ch.must(!k.now.wall().Before(s.respawnAt) && !k.now.wall().Before(s.retryAt), "starts before its delay has passed")
 	ch.must(p.specs[ch.generation] == ch.spec, "is not on its generation's spec")
 	ch.must(ch.spec == p.want || p.rollingOut || p.mixed, "is not on the wanted spec")
 	ch.must(ch.spec == p.want || !p.updating || p.serving == nil || ch.spec == p.serving, "respawns on a spec that is neither wanted nor was serving")
@@ -386,7 +461,7 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 		}
 		alone := ch.spec.stopFirst() || other.spec.stopFirst()
 		ch.must(!alone || other.slot != ch.slot || !other.running, "runs beside another, against StopFirst")
-		if other.running || other.hooked {
+		if other.running || other.hooked || other.beingServed {
 			indexes |= 1 << other.index
 		}
 		other.must(other.state == "" || !other.doomed || other.id < p.firstID, "runs on after a crash that restarts it, and another starts")
@@ -432,7 +507,7 @@ func (k *checker) hasSettled(ch *childFacts) bool {
 }
 
 // checkStop lists every reason for which a child may be asked to stop.
-func (k *checker) checkStop(ch *childFacts) {
+func (k *checker) checkStop(ch *childFacts, reason string) {
 	p, s := ch.pool, ch.place
 	ch.must(ch.state != swarm.Stopping, "is stopped twice")
 	var mate *childFacts
@@ -441,12 +516,21 @@ func (k *checker) checkStop(ch *childFacts) {
 	}
 	switch {
 	case k.killing, ch.slot >= p.size:
-	case p.removing && k.call != nil && k.call.verb == step.Update: // it takes the removal back, and starts afresh
+	case p.removing && k.call != nil && k.source(p.name) != nil: // it takes the removal back, and starts afresh
+	case p.dormant:
+	case p.want.job() && k.byHost() && k.call.runs && k.call.verb != step.RunNow:
+	case reason == "outdated" && k.source(p.name) != nil && k.source(p.name).job() != p.want.job():
+		k.reach("a child that stops as its pool becomes a job, or stops being one", true)
 	case mate != nil && mate.id < ch.id && mate.state == swarm.Ready: // a replacement is dropped, and the slot serves on
 	case mate != nil && k.hasSettled(mate):
 		k.checkHold(ch)
 	case k.windingDown(p):
 		k.checkOrder(ch, p, 0)
+	case p.tied && strings.Contains(reason, "program"):
+		k.reach("a stop for a handover", true)
+		for _, other := range k.present {
+			ch.must(other.state == "" || !other.pool.tied || other.id < other.pool.firstID || !slices.Contains(other.spec.Needs, p.name), "is stopped before a tied dependant")
+		}
 	case ch.state == swarm.Starting:
 		ch.must(s.owed, "is stopped unasked")
 	default:
@@ -458,6 +542,20 @@ func (k *checker) checkStop(ch *childFacts) {
 		k.checkHold(ch)
 		s.madeWay = true
 	}
+}
+
+// hurried reports whether a shutdown's deadline may cut a child's own timeouts short.
+func (k *checker) hurried() bool { return k.stopping && k.timeout > 0 }
+
+func (k *checker) checkKill(ch *childFacts, reason string) {
+	if !strings.Contains(reason, "share") {
+		ch.must(k.killing || k.now >= ch.killFrom, "is killed before its StopTimeout")
+		return
+	}
+	// Of the time, a twentieth is for flushing, and of a share, a tenth is for the kill.
+	least := k.timeout * 19 / 20 / time.Duration(len(simNames)+1) * 9 / 10
+	k.reach("a kill at the end of a share", true)
+	ch.must(k.hurried() && (k.stopAt == never || k.now >= max(k.stopAt, ch.leftAt).add(min(least, ch.spec.StopTimeout)) || ch.leftAt < k.stopAt), "is killed without its share")
 }
 
 func (k *checker) checkHold(ch *childFacts) {
@@ -493,6 +591,9 @@ func (k *checker) checkDeath(ch *childFacts, e *swarm.Event) {
 	case strings.HasPrefix(e.Error, swarm.ErrHeartbeatTimeout.Error()):
 		k.reach("a missed heartbeat", true)
 		ch.must(ch.heartbeat > 0 && k.now >= ch.heardAt.add(ch.heartbeat), "was in time with its heartbeat")
+	case strings.HasPrefix(e.Error, swarm.ErrWorkFailed.Error()):
+		ch.condemned = true
+		k.checkWork(ch)
 	default:
 		ch.must(ch.saidDied, "has not died")
 	}
@@ -514,13 +615,14 @@ func (k *checker) leaveService(ch *childFacts) {
 		ch.healthy = ch.healthyFor(k.now)
 		ch.evidence().add(ch.healthy)
 	}
+	ch.leftAt, ch.suspended = k.now, false
 	ch.state, ch.drainBy, ch.deadline = swarm.Stopping, k.now.add(ch.spec.DrainTimeout), never
 }
 
 func (k *checker) end(ch *childFacts, e *swarm.Event) {
 	p, s, backoff := ch.pool, ch.place, ch.spec.Backoff
 	if e.Kind == swarm.KindAbandoned {
-		ch.must(ch.running && ch.told[step.OrderKill] && k.now >= ch.deadline, "is abandoned early")
+		ch.must(ch.running && ch.killed && (ch.told[step.OrderKill] && k.now >= ch.deadline || k.hurried()), "is abandoned early")
 	} else {
 		ch.must(!ch.running && ch.asked == (e.Kind == swarm.KindStopped), "ends in another way than it did")
 	}
@@ -538,6 +640,9 @@ func (k *checker) end(ch *childFacts, e *swarm.Event) {
 		ch.countExit(e)
 	}
 	if e.Delay == 0 {
+		if p.want.job() {
+			s.streak = 0
+		}
 		return
 	}
 	ch.must(!ch.asked && ch.spec.Policy != swarm.Never || s.cur.Child != ch.id, "is retried against its Policy")
@@ -558,28 +663,36 @@ func (k *checker) end(ch *childFacts, e *swarm.Event) {
 	ch.must(ch.spec.GiveUpAfter == 0 || ch.spec != p.want || s.streak < ch.spec.GiveUpAfter, "does not give up")
 	for _, other := range k.present {
 		other.doomed = other.doomed || other.pool == p && ch.spec.OneForAll ||
-			ch.spec.RestForOne && other.id >= other.pool.firstID && slices.Contains(other.spec.Needs, p.name)
+			ch.spec.RestForOne && other.id >= other.pool.firstID && !other.pool.dormant && slices.Contains(other.spec.Needs, p.name)
 	}
 }
 
 // order checks an action as the driver and the runner depend on it.
 func (k *checker) order(ch *childFacts, o step.Order) {
 	k.must(ch.pool != nil, "a child starts without an event")
-	ch.must(!ch.told[o] || o == step.OrderDrain || o == step.OrderSignal, "is given the same order twice")
+	ch.must(!ch.told[o] || o == step.OrderDrain || o == step.OrderSignal || o == step.OrderServe, "is given the same order twice")
 	ch.must(!ch.told[step.OrderForget], "is given an order after the driver forgot it")
 	switch o {
 	case step.OrderForget:
 		ch.must(!ch.running && !ch.hooked, "is forgotten while it runs")
 	case step.OrderServe:
-		ch.must(ch.saidReady && ch.hook, "is served before it is ready")
+		ch.must(ch.saidReady && ch.hook && !ch.served, "is served twice, or before it is ready")
+		k.reach("a hook that is called again", ch.told[o])
+		ch.hooked, ch.served, ch.beingServed = true, true, false
 	case step.OrderDrain:
 		ch.must(ch.told[step.OrderServe], "is drained, and was not served")
+		ch.suspended = ch.hooked && ch.state == swarm.Ready
+		ch.must(!ch.suspended || k.handingOver, "is drained, and serves on")
 	case step.OrderStop:
 		late := k.now >= ch.drainBy
 		k.reach("a missed DrainTimeout", ch.hooked && late)
 		ch.must(ch.state == swarm.Stopping || ch.state == "", "is told to stop without an event")
-		ch.must(!ch.hooked || ch.told[step.OrderDrain] && (late || !ch.asked || ch.saidDied || k.killing), "is told to stop before it is drained")
-		ch.deadline = k.now.add(ch.spec.StopTimeout)
+		ch.must(!ch.hooked || ch.told[step.OrderDrain] && (late || !ch.asked && !ch.condemned || ch.saidDied || k.killing || k.hurried()), "is told to stop before it is drained")
+		timeouts := []time.Duration{ch.spec.StopTimeout}
+		if ch.spec.changedAt == k.now { // actions do not tell whether they came before the change
+			timeouts = append(timeouts, ch.spec.stopTimeouts...)
+		}
+		ch.killFrom, ch.deadline = k.now.add(slices.Min(timeouts)), k.now.add(slices.Max(timeouts))
 	case step.OrderKill:
 		ch.must(ch.told[step.OrderStop], "is killed before its context has ended")
 		ch.deadline, ch.extendedTo = k.now.add(abandonAfter), 0
@@ -590,7 +703,7 @@ func (k *checker) order(ch *childFacts, o step.Order) {
 
 // checkDeadlines fails unless the swarm will wake for whatever a child may be late with.
 func (k *checker) checkDeadlines(alarm instant) {
-	k.must(alarm > k.now, "a deadline has passed unnoticed")
+	k.must(alarm > k.now || alarm == k.now && k.hurried(), "a deadline has passed unnoticed")
 	k.must(!k.killing || k.over || alarm <= k.now.add(abandonAfter), "Kill waits for too long")
 	for _, ch := range k.present {
 		by := max(ch.deadline, ch.extendedTo)
@@ -601,7 +714,7 @@ func (k *checker) checkDeadlines(alarm instant) {
 		case ch.state == swarm.Starting:
 			ch.must(!ch.saidReady, "has reported ready in vain")
 		case ch.state == swarm.Ready:
-			ch.must(ch.told[step.OrderServe] == ch.hook, "is ready, and not served")
+			ch.must(ch.served == ch.hook || k.handingOver, "is ready, and not served")
 			if ch.heartbeat > 0 && !ch.stalled {
 				by = ch.heardAt.add(ch.heartbeat)
 			}
@@ -609,20 +722,22 @@ func (k *checker) checkDeadlines(alarm instant) {
 				by = min(by, max(ch.readyBy, ch.extendedTo))
 			}
 		case !ch.told[step.OrderStop]:
-			ch.must(ch.hooked && ch.told[step.OrderDrain], "is stopping, and is not told")
+			o := k.market.offerOf(ch.id)
+			ch.must(ch.hooked && ch.told[step.OrderDrain] || o == nil && k.market.routers[ch.pool.name] != nil || o != nil && !o.released, "is stopping, and is not told")
 			by = ch.drainBy
 		}
 		ch.must(ch.running, "has exited without an event")
 		ch.must(!ch.saidDied || ch.state == swarm.Stopping, "has died, and is in service")
 		ch.must(!k.killing || ch.told[step.OrderKill], "is spared by Kill")
 		ch.must(ch.state == swarm.Stopping || !k.windingDown(ch.pool) || k.awaitsDependants(ch.pool), "is not stopped with its pool")
-		ch.must(alarm <= by, "has a deadline that no timer watches")
+		ch.must(ch.state == swarm.Stopping || !ch.pool.dormant, "runs on in a pool that has retired")
+		ch.must(alarm <= max(by, ch.heardBy) || k.handingOver && ch.state != swarm.Stopping, "has a deadline that no timer watches")
 	}
 }
 
 func (k *checker) awaitsDependants(p *replayedPool) bool {
-	return slices.ContainsFunc(k.present, func(ch *childFacts) bool { return ch.pool != p && k.windingDown(ch.pool) }) &&
-		slices.ContainsFunc(k.pools, func(d *replayedPool) bool { return k.windingDown(d) && d.hasNeeded(p.name) })
+	return slices.ContainsFunc(k.present, func(ch *childFacts) bool { return ch.pool != p && (k.windingDown(ch.pool) || ch.pool.tied) }) &&
+		slices.ContainsFunc(k.pools, func(d *replayedPool) bool { return (k.windingDown(d) || d.tied) && d.hasNeeded(p.name) })
 }
 
 func (p *replayedPool) hasNeeded(name string) bool {
@@ -648,7 +763,7 @@ func (k *checker) windingDown(p *replayedPool) bool { return k.stopping || p.rem
 
 func (k *checker) satisfied(p *replayedPool) (n int) {
 	for _, s := range p.slots[:p.size] {
-		if s.rest == swarm.Done || s.cur.State == swarm.Ready && !k.children[s.cur.Child-1].spec.task() {
+		if p.want.job() || s.rest == swarm.Done || s.cur.State == swarm.Ready && !k.children[s.cur.Child-1].spec.task() {
 			s.satisfied = true
 			n++
 		}
@@ -656,18 +771,26 @@ func (k *checker) satisfied(p *replayedPool) (n int) {
 	return n
 }
 
+// ready reports whether the pool is. Events do not tell that of one that is dormant or tied.
+func (k *checker) ready(p *replayedPool) (ready, known bool) {
+	if k.stopping || p.removing {
+		return false, true
+	}
+	return k.satisfied(p) == p.size && (!p.regrouping || p.want.job()), !p.dormant && (!p.tied || p.want.job())
+}
+
 // A need is met from when all its slots are ready until none is. The core looks
 // only once it has all of a step's inputs, so a need rises here at any event,
 // and falls only when a child starts or the step ends.
 func (k *checker) raise(p *replayedPool) {
-	if p != nil && p.size > 0 && k.satisfied(p) == p.size && !k.windingDown(p) {
+	if p != nil && p.size > 0 && k.satisfied(p) == p.size && !k.windingDown(p) && !p.dormant {
 		p.up, p.succeeded = true, true
 	}
 }
 
 func (k *checker) lower() {
 	for _, p := range k.pools {
-		if n := k.satisfied(p); k.windingDown(p) || n == 0 || n < p.size && p.want.task() {
+		if n := k.satisfied(p); k.windingDown(p) || p.dormant || n == 0 || n < p.size && p.want.task() {
 			p.up = false
 		}
 	}
@@ -677,60 +800,11 @@ func (p *replayedPool) hasFailedSlot() bool {
 	return slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return s.rest == swarm.Failed })
 }
 
-// stuck reports whether the pool has reason to wait for the host: a pool that it
-// needs has given up, has no slots, or waits itself.
-func (k *checker) stuck(p *replayedPool, depth int) bool {
-	for _, spec := range p.specs {
-		for _, name := range spec.Needs {
-			need := k.pool(name)
-			if need != nil && !need.removing && (spec == p.want || p.mixed || p.rollingOut) && depth < len(simNames) &&
-				(need.hasFailedSlot() || need.size == 0 || k.stuck(need, depth+1)) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// lag tells what is not yet as wanted, if anything.
-func (k *checker) lag() string {
-	for _, p := range k.pools {
-		if k.stuck(p, 0) {
-			continue
-		}
-		if p.rollingOut || k.windingDown(p) || slices.ContainsFunc(k.open, func(op *opFacts) bool { return op.pool == p.name && op.verb != step.Verdict }) {
-			return "pool " + p.name + " has an Op, a rollout or a regroup that goes on"
-		}
-		shortLived := p.want.MaxAge > 0 && p.want.HeartbeatTimeout > 0 // a child may not live to its first heartbeat
-		if k.onProbation(p) && p.size > 0 && !p.hasFailedSlot() && !p.mixed && !shortLived {
-			return "pool " + p.name + " is on probation"
-		}
-		for n, s := range p.slots {
-			if n >= p.size || s.rest != "" {
-				if !s.empty() {
-					return "pool " + p.name + " has a child left over"
-				}
-				continue
-			}
-			if s.cur.Child == 0 {
-				return "pool " + p.name + " has an empty slot"
-			}
-			// A pool with a short MaxAge is never at rest, so a child that has served will do.
-			ch := k.children[s.cur.Child-1]
-			if ch.spec.MaxAge == 0 && (ch.state != swarm.Ready || ch.spec.task() || s.other.Child != 0) || ch.state == swarm.Starting && !s.madeWay {
-				return "pool " + p.name + " has a slot that is not ready"
-			}
-			ch.must(p.mixed || ch.spec == p.want, "is left on an old spec")
-		}
-	}
-	return ""
-}
-
 // waitReady checks WaitReady's answers, and that a waiter is woken for them.
 func (k *checker) waitReady(c *driver) {
 	anyFailed := slices.ContainsFunc(k.pools, (*replayedPool).hasFailedSlot)
 	hasNews := func(pool string, final bool) bool {
-		return slices.Contains(c.Out.News, step.News{Pool: pool, Final: true}) || !final && slices.Contains(c.Out.News, step.News{Pool: pool})
+		return slices.Contains(c.out.News, step.News{Pool: pool, Final: true}) || !final && slices.Contains(c.out.News, step.News{Pool: pool})
 	}
 	if k.stopping {
 		k.must(k.toldOfEnd || hasNews("", true), "WaitReady is not woken for a shutdown")
@@ -739,8 +813,11 @@ func (k *checker) waitReady(c *driver) {
 	}
 	allReady := true
 	for _, p := range k.pools {
-		wait, _, err := c.Pools.Readiness([]string{p.name})
-		ready := k.satisfied(p) == p.size && !k.windingDown(p)
+		wait, err := c.readiness(p.name)
+		ready, known := k.ready(p)
+		if !known {
+			ready = !wait && err == nil
+		}
 		allReady = allReady && (ready || p.removing)
 		k.must((!wait && err == nil) == ready, "WaitReady is wrong about readiness")
 		k.must(err == nil || p.removing || anyFailed && errors.Is(err, swarm.ErrGaveUp), "WaitReady fails without cause")
@@ -750,38 +827,21 @@ func (k *checker) waitReady(c *driver) {
 		k.must(err == nil || p.hopeless || hasNews(p.name, true), "WaitReady has to fail, and is not woken")
 		p.awaited, p.hopeless = wait, err != nil
 	}
-	wait, _, err := c.Pools.Readiness(nil)
+	wait, err := c.readiness()
 	k.must((!wait && err == nil) == allReady, "WaitReady for all pools is wrong")
 	k.must(wait || !k.awaited || hasNews("", false), "WaitReady for all pools has its answer, and is not woken")
 	k.awaited = wait
 }
 
-// recovered checks a swarm that is as wanted.
-func (k *checker) recovered(c *driver) {
-	k.reach("recovery", true)
-	for _, op := range k.open {
-		op.must(op.verb == step.Verdict && k.onProbation(op.target), "never ends")
-	}
-	for _, ch := range k.present {
-		if ch.state != swarm.Ready || ch.heartbeat > 0 || ch.spec.MaxAge > 0 || ch.overLimit || ch.trial && !k.hasSettled(ch) {
-			return
-		}
-	}
-	for _, p := range k.pools {
-		if k.satisfied(p) < p.size || k.onProbation(p) || p.count(func(s *replayedSlot) bool { return s.owed }) > 0 {
-			return
-		}
-	}
-	k.reach("idleness", true)
-	k.must(c.alarm() == never, "an idle swarm has a timer")
-}
-
 // finish checks a swarm that has shut down.
 func (k *checker) finish(c *driver) {
 	k.must(len(k.open) == 0, "an Op outlives the swarm")
+	for name := range k.market.routers {
+		k.must(k.market.waiting(name) == 0, "a caller outlives the swarm")
+	}
 	k.must(c.alarm() == never, "a timer outlives the swarm")
 	for _, ch := range k.present {
-		ch.must(!ch.running && !ch.hooked || errors.Is(errors.Join(c.Faults.Errors()...), swarm.ErrAbandoned), "is left behind, and not named")
+		ch.must(!ch.running && !ch.hooked || errors.Is(c.err(), swarm.ErrAbandoned), "is left behind, and not named")
 	}
-	k.must((c.Critical != nil) == k.critical, "the result does not tell whether a critical slot gave up")
+	k.must((c.critical() != "") == k.critical, "the result does not tell whether a critical slot gave up")
 }

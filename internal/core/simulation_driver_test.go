@@ -1,6 +1,9 @@
 package core_test
 
 import (
+	"encoding/json"
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -10,6 +13,7 @@ import (
 	corechild "github.com/swarm/swarm/internal/core/child"
 	"github.com/swarm/swarm/internal/core/plan"
 	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/wire"
 )
 
 // This file is all that the simulation has in common with the core: the form of
@@ -30,12 +34,16 @@ func (t instant) wall() time.Time { return simEpoch.Add(time.Duration(t)) }
 // spec is a pool as the host wrote it, with every default filled in.
 type spec struct {
 	swarm.Pool
-	id     step.ReleaseID
-	hooked bool          // stands for Serve
-	faults int           // the share of its children that are faulty, in percent
-	print  string        // stands for the runner's fingerprint
-	period time.Duration // stands for a Schedule that is due at each multiple of it
-	doom   doom          // what is wrong with every one of its children
+	id      step.ReleaseID
+	hooked  bool          // stands for Serve
+	faults  int           // the share of its children that are faulty, in percent
+	print   string        // stands for the runner's fingerprint
+	period  time.Duration // stands for a Schedule that is due at each multiple of it
+	mute    bool          // its runner makes no reports, as one of Nest
+	tied    bool          // its children cannot outlive the host's program
+	applied bool          // it came by an Apply
+	lost    bool          // only an earlier program of the host could start it
+	doom    doom          // what is wrong with every one of its children
 
 	specFacts // the checker's
 }
@@ -44,10 +52,38 @@ func (s *spec) task() bool { return s.Policy == swarm.UntilSuccess || s.Policy =
 
 func (s *spec) stopFirst() bool { return s.StopFirst || s.task() }
 
+func (s *spec) job() bool { return s.period > 0 }
+
+func (s *spec) needable() bool { return s != nil && !s.job() && s.Limit.Name == "" }
+
+// identity tells releases apart. The zero value is the same as no other.
+type identity struct {
+	version, print         string
+	exact, task, job, mute bool
+}
+
+// identity goes by the Version, or else the fingerprint, as Update does. The exact one is Apply's.
+func (s *spec) identity(exact bool) identity {
+	switch {
+	case exact && s.Version+s.print != "":
+		return identity{s.Version, s.print, true, s.task(), s.job(), s.mute}
+	case s.Version != "":
+		return identity{version: s.Version}
+	default:
+		return identity{print: s.print}
+	}
+}
+
+func (id identity) names(s *spec) bool {
+	return s != nil && id != identity{} && id == s.identity(id.exact)
+}
+
+func (s *spec) same(other *spec) bool { return s != nil && s.identity(true).names(other) }
+
 func (s *spec) release() *step.Release {
 	return &step.Release{
 		ID: s.id, Pool: s.Name, Version: s.Version, Fingerprint: s.print, Slots: s.Slots, Serves: s.hooked, Needs: s.Needs,
-		Scheduled: s.period > 0,
+		Scheduled: s.job(), Mute: s.mute,
 		Settings: step.Settings{
 			Policy: step.Policy(s.Policy), GiveUpAfter: s.GiveUpAfter, Critical: s.Critical,
 			Delays:       step.Delays{Base: s.Backoff.Base, Cap: s.Backoff.Cap, ResetAfter: s.Backoff.ResetAfter, Jitter: s.Backoff.Jitter},
@@ -70,11 +106,12 @@ type child struct {
 
 type call struct {
 	verb    step.Verb
-	op      step.OpID // 0 for Shutdown, Kill and Tell
+	op      step.OpID // 0 for Shutdown, Kill, Tell, Abort and Adopt
 	pool    string
 	number  int
 	spec    *spec
-	set     []*spec // of an Apply
+	set     []*spec  // of an Apply
+	tied    []string // of a Rest
 	answer  *step.Answer
 	dropped bool // the core has no use for the spec
 }
@@ -96,28 +133,46 @@ const bookmark swarm.Kind = "bookmark"
 
 // driver stands where package swarm does.
 type driver struct {
-	*core.Core
+	core     *core.Core
+	out      *step.Output
+	timeout  time.Duration                   // of a shutdown
+	bequests map[step.ReleaseID]step.Bequest // for the next Adopt
 	now      instant
 	skew     time.Duration // of the wall clock
 	specs    map[step.ReleaseID]*spec
+	declared []*spec  // by the last Apply
 	children []*child // by id, less one
 	backoffs map[string]*backoff
 	events   []swarm.Event
+	asks     int // of the Backoffs, in this step
 	seen     int // of the core's events
 }
 
-func newDriver(specs []*spec) (d *driver, err error) {
-	d = &driver{specs: map[step.ReleaseID]*spec{}, backoffs: map[string]*backoff{}}
-	var releases []*step.Release
-	for _, s := range specs {
-		d.specs[s.id], releases = s, append(releases, s.release())
+func newDriver(specs []*spec, timeout time.Duration) (*driver, error) {
+	d := &driver{timeout: timeout, specs: map[step.ReleaseID]*spec{}, backoffs: map[string]*backoff{}}
+	releases := d.releases(specs)
+	_, err := plan.InOrder(releases)
+	if err == nil {
+		d.use(core.New(simEpoch, d.newBackoff, releases))
 	}
-	d.Core = core.New(simEpoch, d.newBackoff, releases)
 	return d, err
 }
 
+func (d *driver) use(c *core.Core) {
+	d.core, d.out = c, &c.Out
+	c.ShutdownTimeout = d.timeout
+}
+
+// releases also keeps the specs, until the core says that they are unused.
+func (d *driver) releases(specs []*spec) (releases []*step.Release) {
+	for _, s := range specs {
+		d.specs[s.id], releases = s, append(releases, s.release())
+	}
+	return releases
+}
+
 func (d *driver) newBackoff(pool string) step.Backoff {
-	b := &backoff{now: &d.now, slots: map[int]streak{}}
+	b := &backoff{d: d, slots: map[int]streak{}}
 	d.backoffs[pool] = b
 	return b
 }
@@ -125,7 +180,7 @@ func (d *driver) newBackoff(pool string) step.Backoff {
 func (d *driver) wall() time.Time { return d.now.wall().Add(d.skew) }
 
 func (d *driver) step(now instant, inputs []input) {
-	d.now = now
+	d.now, d.asks = now, 0
 	for _, in := range inputs {
 		report := step.Input{Report: in.report, Number: in.number, Cause: in.cause, Work: in.work, Text: in.pool, Use: in.use}
 		if in.child != nil {
@@ -134,12 +189,12 @@ func (d *driver) step(now instant, inputs []input) {
 		if in.call != nil {
 			d.apply(in.call)
 		} else {
-			d.Take(step.Instant(now), d.wall(), &report)
+			d.core.Take(step.Instant(now), d.wall(), &report)
 		}
 	}
-	d.Step(step.Instant(now), d.wall(), nil)
+	d.core.Step(step.Instant(now), d.wall(), nil)
 	d.collect()
-	for _, a := range d.Out.Actions {
+	for _, a := range d.out.Actions {
 		if a.Order == step.OrderStart {
 			ch := &child{id: uint64(a.Child), slot: a.Slot, index: a.Index, generation: a.Generation}
 			if latest := d.specs[a.Latest]; latest != nil {
@@ -148,37 +203,36 @@ func (d *driver) step(now instant, inputs []input) {
 			d.children = append(d.children, ch)
 		}
 	}
-	for _, id := range d.Out.Unused {
-		delete(d.specs, id)
-	}
 }
 
 func (d *driver) apply(c *call) {
-	sent := &step.Call{Verb: c.verb, Op: c.op, Pool: c.pool, Number: c.number, Signal: step.Signal{Name: "interrupt"}, Answer: c.answer}
-	for _, s := range c.set {
-		d.specs[s.id], sent.Releases = s, append(sent.Releases, s.release())
+	sent := &step.Call{
+		Verb: c.verb, Op: c.op, Pool: c.pool, Number: c.number, Signal: step.Signal{Name: "interrupt"}, Answer: c.answer,
+		Releases: d.releases(c.set), Pools: c.tied, Cause: simFailure, Bequests: d.bequests,
+	}
+	if c.verb == step.Apply {
+		ordered, err := plan.InOrder(sent.Releases)
+		if err != nil {
+			panic(violation(err.Error()))
+		}
+		sent.Releases, d.declared = ordered, c.set
 	}
 	if c.verb == step.Update {
-		d.specs[c.spec.id], sent.Release = c.spec, c.spec.release()
+		sent.Release = d.releases([]*spec{c.spec})[0]
 	}
 	d.collect()
 	d.events = append(d.events, swarm.Event{Kind: bookmark})
-	if ordered, err := plan.InOrder(sent.Releases); err != nil {
-		d.Pools.Refuse(sent, err)
-	} else {
-		sent.Releases = ordered
-		d.Take(step.Instant(d.now), d.wall(), &step.Input{Call: sent})
-	}
-	c.dropped = c.spec != nil && slices.Contains(d.Out.Unused, c.spec.id)
+	d.core.Take(step.Instant(d.now), d.wall(), &step.Input{Call: sent})
+	c.dropped = c.spec != nil && slices.Contains(d.out.Unused, c.spec.id)
 	d.collect()
 	d.events = append(d.events, swarm.Event{Kind: bookmark})
 }
 
 func (d *driver) collect() {
-	for ; d.seen < len(d.Out.Events); d.seen++ {
-		from := &d.Out.Events[d.seen]
+	for ; d.seen < len(d.out.Events); d.seen++ {
+		from := &d.out.Events[d.seen]
 		e := swarm.Event{
-			Time: d.Wall, Kind: swarm.Kind(from.Kind), Pool: from.Pool, Slot: from.Slot, Generation: from.Generation, Version: from.Version,
+			Time: d.wall(), Kind: swarm.Kind(from.Kind), Pool: from.Pool, Slot: from.Slot, Generation: from.Generation, Version: from.Version,
 			Child: uint64(from.Child), PID: from.PID, Reason: from.Reason, Delay: from.Delay, Count: from.Count,
 		}
 		if why := from.Cause; why != nil {
@@ -189,20 +243,115 @@ func (d *driver) collect() {
 }
 
 func (d *driver) reset() {
-	d.Out.Reset()
+	for _, id := range d.out.Unused {
+		delete(d.specs, id)
+	}
+	d.out.Reset()
 	d.events, d.seen = d.events[:0], 0
 }
 
-func (d *driver) alarm() instant { return instant(d.Alarm()) }
+func (d *driver) alarm() instant { return instant(d.core.Alarm()) }
 
-// status has those parts of the real one that events can explain.
+func (d *driver) flushBy() instant { return instant(d.core.FlushBy()) }
+
+func (d *driver) atRest() bool { return d.core.AtRest() }
+
+func (d *driver) beginRouting(pool string) error { return d.core.Pools.BeginRouting(pool) }
+
+func (d *driver) err() error { return errors.Join(d.core.Faults.Errors()...) }
+
+// critical is the pool whose failure began the shutdown, if any.
+func (d *driver) critical() string {
+	if f := d.core.Critical; f != nil {
+		return f.Pool
+	}
+	return ""
+}
+
+// readiness is WaitReady's answer for the pools, or for all.
+func (d *driver) readiness(pools ...string) (wait bool, err error) {
+	wait, _, err = d.core.Pools.Readiness(pools)
+	return wait, err
+}
+
+// pending reports whether an Apply has yet to begin its work on the pool.
+func (d *driver) pending(pool string) bool {
+	return d.core.Plan.Pending(d.core.Pools.Pool(pool)) != ""
+}
+
+// lookAgain has the core reconcile all that it has. It fails if that corrects a count.
+func (d *driver) lookAgain() error {
+	defer d.collect()
+	return d.core.Pools.Audit()
+}
+
+// checkReleases fails unless the driver has just the releases that the core names. The real
+// driver leaks one that is too many, and panics in a handover if it lacks one.
+func (d *driver) checkReleases() error {
+	named := map[step.ReleaseID]bool{}
+	for p := range d.core.Pools.All() {
+		for r := range p.Deployment().Releases {
+			named[r.ID], named[r.Latest] = true, true
+		}
+		if i := slices.IndexFunc(d.declared, func(s *spec) bool { return s.Name == p.Name() }); i >= 0 && d.pending(p.Name()) {
+			named[d.declared[i].id] = true
+		}
+	}
+	for id := range named {
+		if d.specs[id] == nil {
+			return errors.New("the state names a release that the driver was told to forget")
+		}
+	}
+	if len(d.specs) > len(named) {
+		return errors.New("the driver is never told to forget a release")
+	}
+	return nil
+}
+
+// handOver goes on with a new core, which has only what JSON carries of the old one. The new program
+// declares the file. It can start the releases in that, and those others that it revives.
+func (d *driver) handOver(file map[string]*spec, revives func(*spec) bool) error {
+	if err := d.checkReleases(); err != nil {
+		return err
+	}
+	var state wire.Core
+	data, err := json.Marshal(d.core.Save())
+	if err == nil {
+		err = json.Unmarshal(data, &state)
+	}
+	if err != nil {
+		return fmt.Errorf("the state cannot be read back: %w", err)
+	}
+	specs, streaks := d.specs, d.backoffs
+	d.specs, d.backoffs, d.bequests = map[step.ReleaseID]*spec{}, map[string]*backoff{}, map[step.ReleaseID]step.Bequest{}
+	d.use(core.Inherit(&state, func(pool string) step.Backoff {
+		if b := streaks[pool]; b != nil {
+			d.backoffs[pool] = b
+			return b
+		}
+		return d.newBackoff(pool)
+	}))
+	clear(streaks)
+	for p := range d.core.Pools.All() {
+		next := file[p.Name()]
+		for r := range p.Deployment().Releases {
+			s := specs[r.ID]
+			s.lost, s.hooked = !s.same(next) && (s.lost || !revives(s)), r.Serves && next != nil && next.hooked
+			d.specs[r.ID], d.bequests[r.ID] = s, step.Bequest{Lost: s.lost, Serves: s.hooked}
+		}
+	}
+	return nil
+}
+
+// status has those parts of the real one that events can explain. Its Time and NextRetry leave
+// out the steps of the wall clock.
 func (d *driver) status() swarm.Status {
 	describe := func(ch *corechild.Child) swarm.ChildStatus {
 		s, at := ch.Status(0), ch.Place()
 		return swarm.ChildStatus{State: swarm.State(s.State), Generation: at.Generation, Version: at.Release.Version, Child: uint64(ch.ID()), PID: s.PID}
 	}
-	status := swarm.Status{Time: d.Wall, Ready: d.Pools.Ready(), Stopping: d.Stopping()}
-	for p := range d.Pools.All() {
+	status := swarm.Status{Time: d.now.wall(), Ready: d.core.Pools.Ready(), Stopping: d.core.Stopping()}
+	for p := range d.core.Pools.All() {
 		s := p.Status()
 		pool := swarm.PoolStatus{
 			Name: p.Name(), Version: p.Deployment().Wanted().Version, Generation: s.Generation, Size: p.Size(),
@@ -231,7 +380,7 @@ func (d *driver) status() swarm.Status {
 				}
 			}
 			if s.RetryIn > 0 {
-				slot.NextRetry = d.Wall.Add(s.RetryIn)
+				slot.NextRetry = status.Time.Add(s.RetryIn)
 			}
 			pool.Slots = append(pool.Slots, slot)
 		}
@@ -242,7 +391,7 @@ func (d *driver) status() swarm.Status {
 
 // backoff is a step.Backoff. Its jitter is always half of what is allowed.
 type backoff struct {
-	now   *instant
+	d     *driver
 	slots map[int]streak
 }
 
@@ -257,14 +406,20 @@ func (b *backoff) Fail(slot int, healthy time.Duration, d step.Delays) time.Dura
 		n = 0
 	}
 	delay := time.Duration(float64(min(d.Base<<min(n, 10), d.Cap)) * (1 - d.Jitter/2))
-	b.slots[slot] = streak{n + 1, b.now.add(delay)}
+	b.slots[slot] = streak{n + 1, b.d.now.add(delay)}
 	return delay
 }
 
-func (b *backoff) Ready(slot int) bool { return b.Remaining(slot) == 0 }
+// Ready also ends a step that goes round in circles, before it has used up the memory.
+func (b *backoff) Ready(slot int) bool {
+	if b.d.asks++; b.d.asks > 10_000 {
+		panic(violation("the step does not end"))
+	}
+	return b.Remaining(slot) == 0
+}
 
 func (b *backoff) Remaining(slot int) time.Duration {
-	return time.Duration(max(0, b.slots[slot].due-*b.now))
+	return time.Duration(max(0, b.slots[slot].due-b.d.now))
 }
 
 func (b *backoff) Streak(slot int) int { return b.slots[slot].failures }

@@ -21,9 +21,13 @@ type opModel struct {
 type opFacts struct {
 	*call
 	target    *replayedPool
-	before    uint64      // the last child from before the call
-	from      int         // the pool's size before the call
-	followers []step.OpID // end as it does
+	before    uint64           // the last child from before the call
+	from      int              // the pool's size before the call
+	followers []step.OpID      // end as it does
+	file      map[string]*spec // of an Apply
+	events    int              // that it made at once
+	ended     bool
+	runs      bool // it waits for the run of a job
 
 	refusal    error // what it must end with
 	mayRefuse  bool  // with an error that has no type
@@ -34,7 +38,7 @@ type opFacts struct {
 	failed     bool  // its rollout has
 	rolledBack bool
 	fulfilled  bool // its result has held, but for children that are on their way out
-	metFailure bool // is a Scale of a pool with a slot that had given up
+	metFailure bool // its pool has had a slot or a need that gave up
 }
 
 func (op *opFacts) must(ok bool, otherwise string) {
@@ -45,6 +49,16 @@ func (op *opFacts) must(ok bool, otherwise string) {
 
 func (k *checker) expect(c *call) { k.ops = append(k.ops, &opFacts{call: c}) }
 
+// op is for a call that a step has taken.
+func (k *checker) op(c *call) *opFacts {
+	for _, op := range slices.Backward(k.ops) {
+		if op.call == c {
+			return op
+		}
+	}
+	panic("no step has taken the call")
+}
+
 func (k *checker) passBookmark() {
 	if k.call != nil {
 		k.leaveCall(k.call)
@@ -54,11 +68,15 @@ func (k *checker) passBookmark() {
 	op := k.ops[k.entered]
 	k.entered++
 	k.call, k.crashed, k.killing = op, nil, k.killing || op.verb == step.Kill
+	p := k.pool(op.pool)
+	if op.verb == step.Tell && p != nil && op.answer.Cause == nil {
+		p.given = append(p.given, op.answer.Next)
+	}
 	if op.op == 0 {
 		return
 	}
 	k.open = append(k.open, op)
-	p := k.pool(op.pool)
+	k.amended = k.amended || op.verb == step.Update || op.verb == step.Scale || op.verb == step.Remove
 	gone := func(name string) bool { return k.pool(name) == nil || k.pool(name).removing }
 	op.before = k.started
 	if p != nil {
@@ -68,31 +86,49 @@ func (k *checker) passBookmark() {
 	switch {
 	case k.stopping:
 		op.refusal = swarm.ErrShutdown
-	case op.verb == step.Update && !gone(op.pool) && op.spec.Version != "" && op.spec.Version == p.version:
+	case op.verb == step.Apply:
+		k.declare(op)
+	case op.verb == step.Rest:
+		for _, name := range op.tied {
+			if p := k.pool(name); p != nil {
+				p.tied = true
+			}
+		}
+	case op.verb == step.Update && !gone(op.pool) && !p.want.lost && op.spec.Version != "" && op.spec.Version == p.version:
 		k.reach("a reaffirmed version", true)
 		op.reaffirms, op.rolling = true, p.rollingOut
-		k.reconfigure(p, op)
+		k.reaffirm(p, op)
 	case op.verb == step.Update:
 		if slices.ContainsFunc(op.spec.Needs, func(name string) bool { return name != op.pool && gone(name) }) {
 			op.refusal = swarm.ErrUnknownPool
 		}
-		op.mayRefuse = len(op.spec.Needs) > 0 // for a cycle
-		if !gone(op.pool) && p.refused.is(op.spec) {
+		op.mayRefuse = len(op.spec.Needs) > 0 || !op.spec.needable() // for a cycle, or a pool that may not be needed
+		if !gone(op.pool) && !p.want.lost && p.refused.is(op.spec) {
 			k.checkRetry(p, op)
 		}
 	case p == nil || p.removing && op.verb != step.Remove:
 		op.refusal = swarm.ErrUnknownPool
+	case op.verb == step.RunNow, p.want.job() && (op.verb == step.Restart || op.verb == step.RestartSlot):
+		op.runs = p.want.job() && p.size > 0 && (op.verb != step.RestartSlot || op.number < p.size)
+		op.mayRefuse = !op.runs
+		for n, s := range p.slots[:p.size] {
+			if op.runs && (op.verb == step.Restart || op.verb == step.RestartSlot && n == op.number) {
+				s.beginAnew()
+			}
+		}
 	case op.verb == step.RestartSlot:
 		op.mayRefuse = op.number >= p.size
 	case op.verb == step.Remove:
-		op.mayRefuse = slices.ContainsFunc(k.pools, func(d *replayedPool) bool { return !d.removing && d.hasNeeded(op.pool) })
+		op.mayRefuse = slices.ContainsFunc(k.pools, func(d *replayedPool) bool {
+			return !d.removing && (d.hasNeeded(op.pool) || k.file[d.name] != nil && slices.Contains(k.file[d.name].Needs, op.pool))
+		})
 	}
 }
 
 // leaveCall checks what a call must have done at once.
 func (k *checker) leaveCall(op *opFacts) {
-	if op.op == 0 {
-		k.must(k.stopping, "a shutdown is ignored")
+	if op.op == 0 || op.pool == "" {
+		k.must(k.stopping || op.verb != step.Shutdown && op.verb != step.Kill, "a shutdown is ignored")
 		return
 	}
 	p := k.pool(op.pool)
@@ -108,16 +144,18 @@ func (k *checker) leaveCall(op *opFacts) {
 		op.must(op.verb == step.Relay || p.paused == (op.verb == step.Pause), "is ignored")
 		op.fulfilled, k.due = true, append(k.due, op)
 	case op.verb == step.Verdict:
+	case op.runs:
+		op.must(p.running, "begins no run")
 	case op.verb == step.Scale:
 		op.must(p.size == op.number, "does not apply at once")
-		op.metFailure = p.hasFailedSlot()
+		op.metFailure, op.fulfilled = p.hasFailedSlot(), p.want.job()
 	case op.verb == step.Remove:
 		accepted = p.removing
 		for _, d := range k.pools {
 			op.must(!accepted || d.removing || !slices.Contains(d.want.Needs, op.pool), "takes away what another needs")
 		}
 	case !op.reaffirms:
-		accepted = op.rolling
+		accepted = op.rolling || op.fulfilled // the rollout of a job is over at once
 	}
 	if !accepted {
 		op.must(op.refusal != nil || op.mayRefuse, "is ignored")
@@ -125,6 +163,9 @@ func (k *checker) leaveCall(op *opFacts) {
 		return
 	}
 	op.mayRefuse = false
+	if op.verb == step.Update {
+		p.unborn, p.turnKnown, p.applied = false, false, false
+	}
 	if op.verb == step.Update || op.verb == step.Scale || op.verb == step.Remove {
 		for _, earlier := range k.open {
 			earlier.overtaken = earlier.overtaken || earlier != op && earlier.pool == op.pool
@@ -134,7 +175,7 @@ func (k *checker) leaveCall(op *opFacts) {
 
 // opsSee follows the rollouts that the Ops have a part in.
 func (k *checker) opsSee(p *replayedPool, e *swarm.Event) {
-	if e.Kind == swarm.KindRolloutStarted {
+	if e.Kind == swarm.KindRolloutStarted && k.byHost() {
 		k.call.rolling = true
 	}
 	if e.Kind == swarm.KindRolloutDone || e.Kind == swarm.KindRolledBack {
@@ -156,6 +197,10 @@ func (k *checker) opsSee(p *replayedPool, e *swarm.Event) {
 			op.rolledBack = op.rolledBack || e.Kind == swarm.KindRolledBack || op.failed && op.rolling
 			op.fulfilled = op.fulfilled || op.rolling && k.holds(op, p)
 			op.rolling = false
+		case swarm.KindRunDone, swarm.KindRunFailed:
+			if op.runs && op != k.call && !op.fulfilled && !op.failed {
+				op.fulfilled, op.failed = e.Kind == swarm.KindRunDone, e.Kind == swarm.KindRunFailed
+			}
 		case swarm.KindRemoved:
 			op.fulfilled = op.fulfilled || op.verb == step.Remove
 		default:
@@ -165,10 +210,12 @@ func (k *checker) opsSee(p *replayedPool, e *swarm.Event) {
 
 // completed notes whether a pool is on one spec again.
 func (k *checker) completed(p *replayedPool, e *swarm.Event) {
-	whole := e.Kind == swarm.KindRolledBack || slices.ContainsFunc(k.open, func(op *opFacts) bool {
+	whole := e.Kind == swarm.KindRolledBack || p.updating || slices.ContainsFunc(k.open, func(op *opFacts) bool {
 		return op.target == p && op.rolling && op.verb != step.RestartSlot && !op.reaffirms
 	})
-	if whole || !p.mixed {
+	if p.want.job() { // a run that is going on is left alone
+		p.mixed = false
+	} else if whole || !p.mixed {
 		k.must(k.allOn(p, func(s *spec) bool { return s == p.want }), "a rollout has left a slot behind")
 		p.mixed = false
 	}
@@ -185,6 +232,9 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 	if op.verb == step.Update && op.spec.Slots > 0 && op.spec.Slots != p.size && !op.overtaken {
 		return false
 	}
+	if p.want.job() {
+		return op.verb != step.Scale || p.size == op.number
+	}
 	if op.verb == step.Scale || op.reaffirms {
 		if op.verb == step.Scale && (p.size != op.number ||
 			slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return !s.satisfied })) {
@@ -199,7 +249,7 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 			k.allOn(p, func(s *spec) bool { return s.Version == op.spec.Version })
 	}
 	for n, s := range p.slots[:p.size] {
-		if op.verb == step.RestartSlot && n != op.number {
+		if op.verb == step.RestartSlot && n != op.number || s.slept {
 			continue
 		}
 		if s.proved == nil || s.proved.id <= op.before || op.verb == step.Update && s.proved.spec != op.spec ||
@@ -213,7 +263,8 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 
 func (k *checker) reviewOps() {
 	for _, op := range k.open {
-		if (op.verb == step.Scale || op.reaffirms && !op.rolling) && op.refusal == nil && !op.fulfilled {
+		op.metFailure = op.metFailure || op.target != nil && k.call == nil && k.stuck(op.target, 0)
+		if (op.verb == step.Scale || op.reaffirms && !op.rolling) && op.refusal == nil && !op.fulfilled && op != k.call {
 			op.fulfilled = k.holds(op, op.target)
 		}
 	}
@@ -223,6 +274,7 @@ func (k *checker) endOp(result step.Result) {
 	if result.Joins != 0 {
 		k.reach("an Op that joins another", true)
 		leader := slices.IndexFunc(k.open, func(op *opFacts) bool { return op.op == result.Joins })
+		k.reach("an Apply that joins another", leader >= 0 && k.open[leader].verb == step.Apply)
 		k.must(leader >= 0, "an Op joins one that has ended")
 		k.open[leader].followers = append(k.open[leader].followers, result.Op)
 		return
@@ -230,6 +282,7 @@ func (k *checker) endOp(result step.Result) {
 	i := slices.IndexFunc(k.open, func(op *opFacts) bool { return op.op == result.Op })
 	k.must(i >= 0, "an Op ends twice")
 	op := k.open[i]
+	op.ended = true
 	k.open = slices.Delete(k.open, i, i+1)
 	k.due = slices.DeleteFunc(k.due, func(other *opFacts) bool { return other == op })
 
@@ -242,6 +295,13 @@ func (k *checker) endOp(result step.Result) {
 	case op.refusal != nil || op.mayRefuse:
 		k.reach("an Op that is refused", true)
 		op.must((err != nil || failure != nil) && (op.refusal == nil || errors.Is(err, op.refusal)), "is not refused as it should be")
+	case op.verb == step.Apply:
+		k.endApply(op, result)
+	case op.verb == step.Rest:
+		k.reach("a handover that is hopeless", err != nil && k.handingOver && !k.stopping)
+		if op.fulfilled = err == nil; op.fulfilled {
+			k.checkRest()
+		}
 	case op.verb == step.Verdict && err == nil:
 		k.checkVerdict(op, result)
 	case err == nil && failure == nil:
@@ -271,6 +331,8 @@ func (op *opFacts) replaces(ch *childFacts) bool {
 	switch {
 	case op.verb == step.Scale:
 		return ch.slot >= op.number
+	case op.runs, ch.spec.job() && op.verb == step.Update:
+		return false
 	case op.verb == step.RestartSlot:
 		return ch.slot == op.number
 	case op.reaffirms:

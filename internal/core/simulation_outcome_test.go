@@ -23,6 +23,9 @@ const (
 	crashesLater     // after it has settled
 	goesSilent       // it is ready, and sends no heartbeat
 	failsSlowly      // as a task, after more than ResetAfter
+	crashesAt3s
+	readyAt5s
+	neverEnds // not even when it is killed
 )
 
 // storyPool has no part in the random calls.
@@ -44,7 +47,11 @@ func (w *world) doom(a *actor) {
 		a.beatAt, a.exitAt = never, never
 	case failsSlowly:
 		a.exitAt, a.exit = w.now.add(spec.Backoff.ResetAfter+time.Second), simFailure
-	case doomNone:
+	case crashesAt3s:
+		a.exitAt, a.exit = w.now.add(3*time.Second), simFailure
+	case readyAt5s:
+		a.readyAt, a.exitAt = w.now.add(5*time.Second), never
+	case doomNone, neverEnds:
 		if spec.Name == storyPool { // it is a good release, so it runs on
 			a.exitAt = never
 		}
@@ -53,17 +60,16 @@ func (w *world) doom(a *actor) {
 
 func (w *world) playOut() {
 	switch {
-	case w.check.stopping || w.chance(40):
-	case w.chance(70):
-		w.deployABadRelease()
+	case w.check.stopping || w.chance(30):
 	default:
-		w.runChildrenThatNeverWork()
+		oneOf(w, w.deployABadRelease, w.deployABadRelease, w.deployABadRelease, w.runChildrenThatNeverWork, w.fixAGroup, w.handOver, w.abandonAndHandOver)()
 	}
 }
 
 // storySpec has random settings, but for those that would change how its story ends.
 func (w *world) storySpec(d doom) *spec {
-	s := w.spec(storyPool, nil)
+	s := w.spec(storyPool)
+	s.period, s.IdleTimeout, s.Limit = 0, 0, swarm.Limit{}
 	s.doom, s.Slots, s.Version, s.print = d, 0, "", ""
 	s.Policy, s.GiveUpAfter, s.Critical, s.MaxAge = oneOf(w, swarm.Always, swarm.OnFailure), 0, false, 0
 	s.ReadyTimeout, s.Probation, s.RollBackLate = 5*time.Second, time.Minute, true
@@ -79,17 +85,7 @@ func (w *world) storySpec(d doom) *spec {
 // ask sends a call, and goes on until its Op has ended.
 func (w *world) ask(c *call) {
 	c.pool = storyPool
-	w.send(c)
-	w.step()
-	w.until("an Op of the story never ends", func() bool {
-		return !slices.ContainsFunc(w.check.open, func(op *opFacts) bool { return op.call == c })
-	})
-}
-
-func (w *world) until(otherwise string, done func() bool) {
-	for limit := w.now.add(time.Hour); !w.check.stopping && !done(); w.advance() { // another pool may be critical
-		w.check.must(w.next() < limit, otherwise)
-	}
+	w.await(w.send(c))
 }
 
 func (w *world) deployABadRelease() {
@@ -119,7 +115,7 @@ func (w *world) deployABadRelease() {
 		})
 	})
 	if w.check.stopping {
-		w.check.must(w.core.Critical.Pool != storyPool, "a crashing release has shut the swarm down")
+		w.check.must(w.core.critical() != storyPool, "a crashing release has shut the swarm down")
 		return
 	}
 	w.check.must(p.size == good.Slots, "a crashing release has cost slots")
@@ -140,4 +136,36 @@ func (w *world) runChildrenThatNeverWork() {
 		return p.hasFailedSlot()
 	})
 	w.check.reach("a pool that never works, and gives up", !w.check.stopping)
+}
+
+// fixAGroup deploys a release that is slow to start, while the old one keeps taking all slots down.
+func (w *world) fixAGroup() {
+	bad, fix := w.storySpec(crashesAt3s), w.storySpec(readyAt5s)
+	bad.Slots, bad.OneForAll, bad.Settle = 2+w.IntN(3), true, simTick
+	fix.OneForAll, fix.ReadyTimeout = w.chance(80), time.Minute
+	w.ask(&call{verb: step.Update, spec: bad})
+	w.pass(w.ticks(20))
+	w.succeed(w.sendUpdate(fix))
+	w.check.reach("a fix that reaches a group which keeps crashing", !w.check.stopping)
+}
+
+// handOver sees that a healthy swarm comes to rest, and recovers in the next program.
+func (w *world) handOver() {
+	if w.check.stopping {
+		return
+	}
+	before := w.check.reached[string(swarm.KindHandedOver)]
+	w.beginHandover(never, true)
+	w.until("a healthy swarm does not come to rest", func() bool { return !w.handover.going })
+	w.check.must(w.check.stopping || w.check.reached[string(swarm.KindHandedOver)] > before, "a healthy swarm is not handed over")
+	w.recover()
+}
+
+func (w *world) abandonAndHandOver() {
+	first, second := w.storySpec(neverEnds), w.storySpec(doomNone)
+	first.StopFirst, first.hooked, second.StopFirst = false, false, false
+	w.ask(&call{verb: step.Update, spec: first})
+	w.ask(&call{verb: step.Remove})
+	w.ask(&call{verb: step.Update, spec: second})
+	w.handOver()
 }

@@ -22,11 +22,13 @@ type releaseFacts struct {
 }
 
 type specFacts struct {
-	worked                     bool // some child has
-	watched                    bool // it came by an Update of a service, and has no verdict
-	failed                     bool // and the pool stayed on it
-	leastProbation, leastDrain time.Duration
-	evidence                   []*evidence // by slot
+	worked         bool // some child has
+	watched        bool // it came by an Update of a service, and has no verdict
+	failed         bool // and the pool stayed on it
+	leastProbation time.Duration
+	changedAt      instant         // when its settings last changed in place
+	stopTimeouts   []time.Duration // that it had earlier at that instant
+	evidence       []*evidence     // by slot
 
 	earlierSurge, earlierAttempts int // the highest before a change in place: a turn that was given stays
 }
@@ -66,14 +68,12 @@ func (ch *childFacts) countExit(e *swarm.Event) {
 
 // refusal is the release that was last rolled back, and how often in a row.
 type refusal struct {
-	version, print string
-	times          int
-	at             instant
+	of    identity
+	times int
+	at    instant
 }
 
-func (r *refusal) is(s *spec) bool {
-	return r.times > 0 && r.version == s.Version && (s.Version != "" || s.print != "" && r.print == s.print)
-}
+func (r *refusal) is(s *spec) bool { return r.times > 0 && r.of.names(s) }
 
 func (r *refusal) holds(now instant) bool {
 	return r.times > 1 && now < r.at.add(min(time.Minute<<min(r.times-2, 10), time.Hour))
@@ -85,9 +85,15 @@ func (k *checker) onProbation(p *replayedPool) bool {
 
 func (k *checker) beginUpdate(p *replayedPool, next *spec) {
 	p.stay()
-	if old := p.want; p.updating {
+	if old := p.want; old.job() != next.job() { // neither is anything for the other to go back to
+		old.watched, p.outcome, p.jobFacts, p.releaseFacts = false, "", jobFacts{}, releaseFacts{needed: p.needed}
+		p.endRollout()
+		for _, s := range p.slots {
+			s.beginAnew()
+		}
+	} else if p.updating {
 		old.watched = false
-	} else if p.serving = nil; old != next && old.worked && len(old.Needs) == 0 {
+	} else if p.serving = nil; old != next && old.worked && !old.lost && old.needable() && len(old.Needs) == 0 {
 		p.serving, p.proved = old, !old.watched
 	} else if old.worked {
 		p.proved = false // its needs may go
@@ -140,9 +146,10 @@ func (k *checker) rollBack(p *replayedPool, back *spec) {
 		p.failed = true
 		k.must(p.serving == nil || back == p.serving, "the rollback aims at another spec than the one that was serving")
 		if !p.refused.is(bad) {
-			p.refused = refusal{version: bad.Version, print: bad.print}
+			p.refused = refusal{of: bad.identity(bad.applied)}
 		}
-		if bad.Version != back.Version || bad.Version == "" && bad.print != back.print {
+		if id := bad.identity(bad.applied); id != back.identity(bad.applied) {
+			p.refused.of = id
 			p.refused.times, p.refused.at = p.refused.times+1, k.now
 		}
 	}
@@ -170,7 +177,7 @@ func (k *checker) failProbation(p *replayedPool, e *swarm.Event) {
 	spec := ch.spec
 	k.must(spec.watched && spec.Probation > 0 && (spec == p.want) != p.updating, "a release fails that is not on probation")
 	k.must(e.Count <= ch.evidence().exits, "a probation counts crashes that did not happen")
-	k.must(e.Count >= spec.Attempts || spec.GiveUpAfter > 0, "a probation fails before its Attempts")
+	k.must(e.Count >= spec.Attempts || ch.final || spec.GiveUpAfter > 0, "a probation fails before its Attempts")
 	if spec == p.want {
 		p.failRelease()
 		return
@@ -179,20 +186,32 @@ func (k *checker) failProbation(p *replayedPool, e *swarm.Event) {
 	spec.watched, p.serving, p.proved = false, nil, false
 }
 
-// reconfigure follows an Update to the wanted version.
-func (k *checker) reconfigure(p *replayedPool, op *opFacts) {
+// reaffirm follows an Update to the wanted version.
+func (k *checker) reaffirm(p *replayedPool, op *opFacts) {
 	want, next := p.want, op.spec
-	differs := next.print != want.print || next.task() != want.task()
+	differs := next.print != want.print || next.task() != want.task() || next.job() != want.job() ||
+		want.mute && !next.hooked && (next.HeartbeatTimeout > 0 || next.MaxMemory > 0)
 	unknown := slices.ContainsFunc(next.Needs, func(name string) bool { return k.pool(name) == nil || k.pool(name).removing })
 	if op.dropped {
 		k.reach("a version that is given to another runner", differs)
-		op.must(differs || len(next.Needs) > 0, "is refused without cause")
+		op.must(differs || len(next.Needs) > 0 || !next.needable(), "is refused without cause")
 		op.reaffirms, op.rolling, op.mayRefuse = false, false, true
 		return
 	}
 	op.must(!differs && !unknown, "is taken up, and should be refused")
 	p.stay()
 	p.failed = false
+}
+
+// reconfigure follows a change of the wanted spec's settings.
+func (k *checker) reconfigure(p *replayedPool, next *spec) {
+	want := p.want
+	p.stay()
+	p.failed = false
+	if want.changedAt != k.now {
+		want.changedAt, want.stopTimeouts = k.now, nil
+	}
+	want.stopTimeouts = append(want.stopTimeouts, want.StopTimeout)
 	p.needed = append(p.needed, want.Needs...)
 	want.earlierSurge, want.earlierAttempts = want.mostSurge(), want.mostAttempts()
 	want.Pool, want.leastProbation = next.Pool, min(want.leastProbation, next.Probation)
@@ -227,6 +246,9 @@ func (k *checker) checkRetry(p *replayedPool, op *opFacts) {
 func (k *checker) checkVerdict(op *opFacts, result step.Result) {
 	p := op.target
 	k.reach("a verdict", true)
+	if p.applied { // an Apply that restarts nothing, or is refused, is the latest Update without an event
+		return
+	}
 	if result.Failure != nil {
 		op.must(p.failed || p.want.failed, "tells of a failure that did not happen")
 	} else {

@@ -10,6 +10,7 @@ import (
 
 // replay is what a reader of the journal knows: it sees events, and nothing else.
 type replay struct {
+	now      instant
 	pools    []*replayedPool
 	stopping bool
 	over     bool
@@ -23,6 +24,7 @@ type replayedPool struct {
 
 	paused, removing, regrouping bool
 	rollingOut, rollingBack      bool
+	dormant                      bool // it runs on demand, and is not awake
 
 	poolFacts // the checker's
 }
@@ -93,9 +95,12 @@ func (r *replay) apply(e *swarm.Event) {
 		if e.Generation == p.generation {
 			p.outcome = e.Kind
 		}
+	case swarm.KindWaking, swarm.KindRetiring:
+		p.dormant = e.Kind == swarm.KindRetiring
+	case swarm.KindAsleep, swarm.KindRunStarted, swarm.KindRunDone, swarm.KindRunFailed, swarm.KindRunSkipped:
 	case swarm.KindProbationPassed, swarm.KindReconfigured, swarm.KindSignaled, swarm.KindWarning, swarm.KindRecycling, swarm.KindKilled:
 	default:
-		p.slots[e.Slot].apply(p, e)
+		p.slots[e.Slot].apply(p, e, r.now.wall())
 	}
 }
 
@@ -140,7 +145,7 @@ func (s *replayedSlot) forgetMove() {
 	s.moved, s.retryAt = false, time.Time{}
 }
 
-func (s *replayedSlot) apply(p *replayedPool, e *swarm.Event) {
+func (s *replayedSlot) apply(p *replayedPool, e *swarm.Event, now time.Time) {
 	switch e.Kind {
 	case swarm.KindStarting:
 		place := &s.cur
@@ -162,7 +167,7 @@ func (s *replayedSlot) apply(p *replayedPool, e *swarm.Event) {
 	case swarm.KindStopping, swarm.KindDying:
 		s.leaveService(e.Child)
 	case swarm.KindStopped, swarm.KindExited, swarm.KindCrashed, swarm.KindAbandoned:
-		s.end(e)
+		s.end(e, now)
 	case swarm.KindDone:
 		s.rest = swarm.Done
 	case swarm.KindGaveUp:
@@ -174,7 +179,7 @@ func (s *replayedSlot) apply(p *replayedPool, e *swarm.Event) {
 	}
 }
 
-func (s *replayedSlot) end(e *swarm.Event) {
+func (s *replayedSlot) end(e *swarm.Event, now time.Time) {
 	s.leaveService(e.Child)
 	ch := s.child(e.Child)
 	// An abandoned child that was asked to stop has that reason.
@@ -182,9 +187,9 @@ func (s *replayedSlot) end(e *swarm.Event) {
 		s.lastExit = swarm.Exit{Time: e.Time, ExitCode: e.ExitCode, Error: e.Error}
 	}
 	if e.Delay > 0 && ch == &s.cur {
-		s.respawnAt, s.retryAt = e.Time.Add(e.Delay), time.Time{}
+		s.respawnAt, s.retryAt = now.Add(e.Delay), time.Time{}
 	} else if e.Delay > 0 {
-		s.retryAt = e.Time.Add(e.Delay)
+		s.retryAt = now.Add(e.Delay)
 	}
 	*ch = swarm.ChildStatus{}
 }
@@ -232,7 +237,10 @@ func (k *checker) compare(status swarm.Status) {
 	allReady := !k.stopping
 	for i, p := range k.pools {
 		got := &status.Pools[i]
-		ready := k.satisfied(p) == p.size && !k.windingDown(p)
+		ready, known := k.ready(p)
+		if !known {
+			ready = got.Ready
+		}
 		allReady = allReady && ready
 		if got.Name != p.name || got.Version != p.version || got.Generation != p.generation || got.Size != p.size ||
 			got.Paused != p.paused || got.Removing != p.removing || got.Restarts != p.restarts || got.Ready != ready ||
@@ -242,7 +250,7 @@ func (k *checker) compare(status swarm.Status) {
 		k.must(cmp.Or(got.LastRollout, &swarm.RolloutOutcome{}).Result == p.outcome, "the status has another outcome than the events")
 		k.must((got.Probation != nil) == k.onProbation(p), "the status is wrong about probation")
 		outdated, unknown := p.generations()
-		k.must(got.Outdated >= outdated && got.Outdated <= outdated+unknown, "the status miscounts the slots on another generation")
+		k.must(p.want.job() || got.Outdated >= outdated && got.Outdated <= outdated+unknown, "the status miscounts the slots on another generation")
 		shown, moved, done := got.Slots, 0, 0
 		for n, s := range p.slots {
 			if n >= p.size && s.empty() {
@@ -256,13 +264,18 @@ func (k *checker) compare(status swarm.Status) {
 			other := *cmp.Or(slot.Other, &swarm.ChildStatus{})
 			slot.Other, slot.LastExit = nil, nil
 			want := s.status(n, status.Time, n >= p.size || p.removing || k.stopping)
+			if idle := want.State == swarm.Waiting || want.State == swarm.InBackoff; idle && p.dormant && slot.State == swarm.Asleep || want.State == swarm.Waiting && p.want.job() && (!p.running || slot.State == swarm.Scheduled) {
+				if want.State = swarm.Asleep; p.want.job() {
+					want.State = swarm.Scheduled
+				}
+			}
 			if slot != want || other != s.other || lastExit != s.lastExit {
 				k.fail("pool %s: the status is\n%+v %+v %+v, and the events tell of\n%+v %+v %+v",
 					p.name, slot, other, lastExit, want, s.other, s.lastExit)
 			}
 			if s.moved {
 				moved++
-			} else if s.finished {
+			} else if s.finished || s.slept {
 				done++ // which is a move if the child was the new one
 			}
 		}

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"flag"
+	"fmt"
 	"runtime/debug"
 	"strings"
 	"testing"
@@ -12,16 +13,21 @@ import (
 	"github.com/swarm/swarm"
 )
 
-// The simulation drives the core alone, through many short lives of a swarm. A
-// world (simulation_world_test.go) draws each life from a seed. A replay
-// (simulation_replay_test.go) rebuilds the status from the events, and a checker
-// (simulation_checker_test.go, with _op and _release) holds each step to the rules.
-// Many lives end with a story whose outcome is known (simulation_outcome_test.go).
+// The simulation drives the core alone, through many short lives of a swarm. Each of its files
+// is simulation_NAME_test.go:
+//
+//   - The world draws a life from a seed, and plays the children. The host makes the calls, lease
+//     has the callers, job the Schedules, and handover replaces the program.
+//   - The driver stands where package swarm does. Only it reads the core's state.
+//   - The replay rebuilds the status from the events, and the checker holds each step to the rules,
+//     with its parts in op, release, apply, demand, lease, job and handover.
+//   - In progress the faults stop, and all that was asked for must come about. Many lives then end
+//     with a story whose outcome is known.
 
-const simDefaultSteps = 1_000_000
+const simDefaultSteps = 3_000_000
 
 var (
-	simSteps = flag.Int("sim.steps", 0, "steps that TestSimulation runs, rounded up to a whole life; a million by default")
+	simSteps = flag.Int("sim.steps", 0, "steps that TestSimulation runs, rounded up to a whole life; 3 million by default")
 	simSeed  = flag.Uint64("sim.seed", 1, "seed of TestSimulation's first life; each further life takes the next")
 	simTrace = flag.Int("sim.trace", 80, "lines of trace that a failure of TestSimulation prints")
 )
@@ -39,12 +45,30 @@ var simMilestones = []string{
 	"a call in a rollback", "a removal taken back", "a critical failure", "a stop before the replacement",
 	"a stop after a dependant", "a start after a need", "an Op that succeeds", "an Op that is superseded",
 	"an Op that is rolled back", "an Op that is refused", "a reaffirmed version", "recovery", "idleness",
-	"a respawn behind a task's new run",
+	"a respawn behind a task's new run", "a suspended host",
 	string(swarm.KindProbationPassed), string(swarm.KindProbationFailed), string(swarm.KindReconfigured),
 	"a late rollback", "a release that fails while it is being replaced",
 	"a rollback to a release on probation", "a refused version", "a refused fingerprint", "a verdict",
 	"a version that is given to another runner", "a crashing release that is undone",
 	"a crashing release that came to an empty pool", "a pool that never works, and gives up", "an Op that joins another",
+
+	string(swarm.KindWaking), string(swarm.KindRetiring), string(swarm.KindAsleep),
+	"an idle stop", "an idle pool that makes way", "a busy pool that makes way", "a start that fails its callers", "a closed gate",
+	"a need that is woken", "a stop after the last lease", "a lease that outlasts DrainTimeout", "a child condemned by its work",
+	"a child that passes with some failed work", "every caller is served", "all asleep",
+
+	string(swarm.KindRunStarted), string(swarm.KindRunDone), string(swarm.KindRunFailed), string(swarm.KindRunSkipped),
+	"a rollout that waited for a need", "a removal that waited", "a pool that is held up", "an Apply that succeeds",
+	"an Apply that is superseded", "an Apply that joins another", "an Apply that changes nothing", "a run after a step back",
+	"a Schedule that misbehaves", "a job on time", "a kill at the end of a share",
+
+	string(swarm.KindHandingOver), string(swarm.KindHandoverFailed), string(swarm.KindHandedOver),
+	"a stop for a handover", "a hook that is called again", "a handover that is hopeless", "a handover that has to rest again",
+	"a shutdown in a handover", "a pool that wakes in a handover", "a handover in a run", "a handover of a pool that sleeps",
+	"a handover of a child whose release is lost", "a handover with an abandoned child of a pool that came back",
+	"a pool that is removed and added under a caller", "an IdleTimeout that goes and comes under a caller",
+	"a pool that sleeps under a finished task", "a pool that sleeps under a waiting job", "a pool that sleeps under one with no slots",
+	"a child that stops as its pool becomes a job, or stops being one", "a fix that reaches a group which keeps crashing",
 }
 
 // simLength is the number of steps to run.
@@ -72,49 +96,34 @@ func TestSimulation(t *testing.T) {
 			require.EqualError(t, traced.live(), err.Error(), "seed %d does not replay", seed)
 			t.Errorf("%s\n%v\nreplay it: go test ./internal/core -run 'TestSimulation$' -sim.seed %d -sim.steps 1 -sim.trace 1000",
 				traced.lastLines(), err, seed)
-			if failures++; failures > steps/simDefaultSteps/10 { // a long run is too dear to end at its first find
+			if failures++; failures > steps/simDefaultSteps/3 { // a long run is too dear to end at its first find
 				t.FailNow()
 			}
 		}
-		if done += w.steps; done%(5*simDefaultSteps) < w.steps {
+		if done += w.steps; done%(2*simDefaultSteps) < w.steps {
 			t.Logf("%d steps, up to seed %d", done, seed)
 		}
 	}
 	t.Logf("%d steps in %d lives reached %v", done, seed-*simSeed, reached)
-	if steps >= simDefaultSteps/10 {
+	if steps >= simDefaultSteps {
 		for _, milestone := range simMilestones {
 			assert.Positive(t, reached[milestone], "no life reached %q", milestone)
 		}
 	}
 }
 
-// life is a world with a story and rules of its own.
-type life interface {
-	live() error
-	lastLines() string
-	length() int
-}
-
-func (w *world) length() int { return w.steps }
-
-// simulateLives runs such lives for a quarter of the steps, in which they must reach the milestones.
-func simulateLives[L life](t *testing.T, begin func(seed uint64, reached map[string]int, trace *strings.Builder) L, milestones []string) {
-	reached, steps := map[string]int{}, simLength()/4
-	done, seed := 0, *simSeed
-	for ; done < steps; seed++ {
-		l := begin(seed, reached, nil)
-		if err := l.live(); err != nil {
-			traced := begin(seed, reached, &strings.Builder{})
-			require.EqualError(t, traced.live(), err.Error(), "seed %d does not replay", seed)
-			t.Fatalf("%s\n%v\nreplay it: go test ./internal/core -run '%s$' -sim.seed %d -sim.steps 4 -sim.trace 1000", traced.lastLines(), err, t.Name(), seed)
-		}
-		done += l.length()
+func TestASeedReplaysItsLife(t *testing.T) {
+	story := func(seed uint64) string {
+		w := newWorld(seed, map[string]int{})
+		w.trace = &strings.Builder{}
+		return fmt.Sprint(w.live(), w.trace)
 	}
-	t.Logf("%d steps in %d lives reached %v", done, seed-*simSeed, reached)
-	if steps >= simDefaultSteps/40 {
-		for _, milestone := range milestones {
-			assert.Positive(t, reached[milestone], "no life reached %q", milestone)
-		}
+	previous := ""
+	for seed := range uint64(50) {
+		first := story(seed)
+		require.Equal(t, first, story(seed), "seed %d", seed)
+		require.NotEqual(t, previous, first)
+		previous = first
 	}
 }
 

@@ -1,12 +1,10 @@
 package core_test
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,11 +21,7 @@ var (
 	simEpoch   = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	simNames   = [...]string{"a", "b", "c", "d"}
 	simFailure = &step.Cause{Text: "exit code 3", Code: 3}
-	simVerbs   = [...]string{
-		"Restart", "RestartSlot", "Update", "Scale", "Remove", "Pause", "Resume", "Signal", "Verdict", "Shutdown", "Kill", "Apply", "RunNow",
-	}
-	simReports = [...]string{"ready", "heartbeat", "pid", "memory", "status", "extend", "warning", "died", "exit", "served", "released", "work", "use"}
-	simOrders  = [...]string{"start", "serve", "drain", "stop", "kill", "signal", "forget"}
+	simFinal   = &step.Cause{Text: "do not restart", Kind: step.CauseFinal}
 )
 
 // actor plays a runner and its hook. Each time is that of a report to come.
@@ -35,7 +29,7 @@ type actor struct {
 	child                             *child
 	readyAt, beatAt, exitAt, servedAt instant
 	exit                              *step.Cause
-	running, hooked, stopped, died    bool
+	running, hooked, stopped          bool
 }
 
 // world is one life of a swarm: faults and calls, then calm, then a shutdown.
@@ -44,44 +38,56 @@ type world struct {
 	core  *driver
 	check *checker
 	trace *strings.Builder // nil unless the life is to be told
+	temper
 
-	// Lives differ in kind: one that has every feature at once is mostly shallow.
-	names                 []string
-	features              uint32
-	verbs                 []step.Verb
-	faults, noise, stalls int // percent
-	repeats               int // percent of the steps with a call, in which a reconcile loop repeats an Update
-	pace                  int // the most ticks between calls
-	probed                bool
+	now     instant
+	calm    bool
+	steps   int
+	actors  []*actor // those with a runner or a hook
+	cast    []*actor // all, by the child's id less one
+	inputs  []input
+	answers []pendingAnswer
 
-	now      instant
-	callAt   instant
-	calm     bool
-	steps    int
-	versions int
-	numbers  uint64   // of Ops and specs
-	actors   []*actor // those with a runner or a hook
-	cast     []*actor // all, by the child's id less one
-	inputs   []input
+	host
+	market
+	handover handover
+}
 
-	lastUpdate map[string]*spec // by pool
+// temper is what a life has much or little of. Any feature can meet any other, but a life that has
+// them all at once is mostly shallow.
+type temper struct {
+	names    []string
+	features uint32
+	verbs    []step.Verb
+	pace     int // the most ticks between calls
+	probed   bool
+	timeout  time.Duration // of the shutdown
+
+	// These are in percent.
+	faults, noise, stalls int
+	jobs, demand, limits  int // of the specs
+	repeats, handovers    int // of the steps with a call
+	load                  int // of the steps, in which a pool gets a caller
 }
 
 func newWorld(seed uint64, reached map[string]int) *world {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), check: newChecker(reached), lastUpdate: map[string]*spec{}}
-	w.names = simNames[:1+w.IntN(len(simNames))]
-	w.features = w.Uint32() & (w.Uint32() | w.Uint32())
-	w.faults, w.noise, w.stalls = oneOf(w, 0, 5, 15, 40), oneOf(w, 0, 5, 30), oneOf(w, 0, 0, 2, 15)
-	w.pace, w.probed = oneOf(w, 4, 20, 50, 120), w.chance(10)
-	w.repeats = oneOf(w, 0, 10, 40, 80)
-	w.verbs = []step.Verb{step.Update}
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), host: host{lastUpdate: map[string]*spec{}}, market: newMarket()}
+	w.check = &checker{reached: reached, market: &w.market}
+	w.temper = temper{
+		names: simNames[:1+w.IntN(len(simNames))], features: w.Uint32() & (w.Uint32() | w.Uint32()), verbs: []step.Verb{step.Update},
+		pace: oneOf(w, 4, 20, 50, 120), probed: w.chance(15), timeout: oneOf(w, 0, 0, 3*time.Second, 10*time.Second, time.Minute),
+		faults: oneOf(w, 0, 5, 15, 40), noise: oneOf(w, 0, 5, 30), stalls: oneOf(w, 0, 0, 2, 15),
+		jobs: oneOf(w, 0, 0, 10, 30), demand: oneOf(w, 0, 30, 60, 90), limits: oneOf(w, 0, 30, 90),
+		repeats: oneOf(w, 0, 10, 40, 80), handovers: oneOf(w, 0, 0, 3, 15), load: oneOf(w, 0, 2, 10, 50),
+	}
 	for _, v := range []step.Verb{
-		step.Restart, step.RestartSlot, step.Update, step.Update, step.Scale, step.Scale, step.Remove, step.Pause, step.Relay, step.Verdict,
+		step.Restart, step.RestartSlot, step.Update, step.Update, step.Scale, step.Scale, step.Remove, step.Pause, step.Relay, step.Verdict, step.RunNow,
 	} {
 		if w.chance(60) {
 			w.verbs = append(w.verbs, v)
 		}
 	}
+	w.verbs = append(w.verbs, slices.Repeat([]step.Verb{step.Apply}, oneOf(w, 0, 0, 2, 30))...)
 	if slices.Contains(w.verbs, step.Pause) {
 		w.verbs = append(w.verbs, step.Resume, step.Resume)
 	}
@@ -96,8 +102,8 @@ func (w *world) ticks(most int) time.Duration { return time.Duration(w.IntN(most
 
 func (w *world) soon(most int) instant { return w.now.add(w.ticks(most)) }
 
-// guard returns the first rule that the core broke in a life.
-func (w *world) guard(life func() error) (err error) {
+// live returns the first rule that the core broke.
+func (w *world) live() (err error) {
 	defer func() {
 		switch v := recover().(type) {
 		case nil:
@@ -108,27 +114,7 @@ func (w *world) guard(life func() error) (err error) {
 			w.tell("%s", debug.Stack())
 		}
 	}()
-	return life()
-}
-
-func (w *world) lastLines() string {
-	lines := strings.Split(w.trace.String(), "\n")
-	return strings.Join(lines[max(0, len(lines)-*simTrace):], "\n")
-}
-
-func (w *world) live() error { return w.guard(w.faultsThenCalm) }
-
-func (w *world) faultsThenCalm() (err error) {
-	var specs []*spec
-	for i, name := range w.names[:w.IntN(len(w.names)+1)] {
-		specs = append(specs, w.spec(name, w.names[:i]))
-		w.tell("New %s", describeSpec(specs[i]))
-	}
-	if w.core, err = newDriver(specs); err != nil {
-		return err
-	}
-	w.check.initial = specs
-	w.step()
+	w.open(w.drawSet(w.names[:w.IntN(len(w.names)+1)]))
 	for range oneOf(w, 10, 40, 150, 400) {
 		w.advance()
 	}
@@ -141,167 +127,51 @@ func (w *world) faultsThenCalm() (err error) {
 		w.check.must(w.steps < start+5000, "the shutdown does not end")
 		w.advance()
 	}
-	w.send(w.randomCall()) // what comes after the end changes nothing
+	w.makeCall() // what comes after the end changes nothing
 	w.advance()
 	w.check.finish(w.core)
 	return nil
 }
 
-// heal ends the faults, and sees that the swarm reaches what is wanted.
-func (w *world) heal() {
-	w.calm = true
-	w.tell("the faults stop")
-	for _, a := range w.actors {
-		if a.running && !a.stopped {
-			a.exitAt, a.exit = never, nil
-			if a.child.spec.task() {
-				a.exitAt = w.soon(4)
-			}
-		}
+// open makes the swarm, and takes its first step.
+func (w *world) open(file map[string]*spec) {
+	w.file, w.check.initial, w.check.timeout = file, w.copyAll(file), w.timeout
+	for _, s := range w.check.initial {
+		w.tell("New %s", describeSpec(s))
 	}
-	for _, p := range w.check.pools {
-		if p.paused {
-			w.send(&call{verb: step.Resume, pool: p.name})
-		}
-	}
-	for revived, start := true, w.steps; revived && !w.check.stopping; {
-		w.step()
-		for start := w.steps; w.check.lag() != "" && !w.check.stopping; {
-			if w.next() == never || w.steps > start+5000 {
-				w.check.fail("no recovery: %s", w.check.lag())
-			}
-			w.advance()
-		}
-		revived = false
-		for _, p := range w.check.pools {
-			if p.hasFailedSlot() {
-				w.send(&call{verb: step.Restart, pool: p.name})
-				revived = true
-			}
-			if p.size == 0 && !p.removing { // it meets no need
-				w.send(&call{verb: step.Scale, pool: p.name, number: 1})
-				revived = true
-			}
-		}
-		// A Restart that the next one overtakes at once would revive nothing.
-		for sent := w.steps; revived && (w.steps == sent || len(w.check.open) > 0 && w.next() != never && w.steps < sent+300); {
-			w.advance()
-		}
-		w.check.must(w.steps < start+5000, "slots that gave up are not revived")
-	}
-	if !w.check.stopping {
-		w.check.recovered(w.core)
-	}
-}
-
-func (w *world) spec(name string, others []string) *spec {
-	feature := 0
-	has := func(percent int) bool {
-		feature++
-		return w.features>>feature&1 == 1 && w.chance(percent)
-	}
-	w.numbers++
-	p := &spec{id: step.ReleaseID(w.numbers), faults: oneOf(w, 0, w.faults, w.faults, w.faults, 60, 100), Pool: swarm.Pool{
-		Name: name, ReadyTimeout: w.ticks(12), StopTimeout: cmp.Or(w.ticks(12), 30*time.Second), Settle: simTick + w.ticks(3),
-		Attempts: oneOf(w, 1, 2, 3, 3), Surge: oneOf(w, 1, 1, 2, 3),
-		Backoff: swarm.BackoffOptions{Base: simTick + w.ticks(3), Cap: oneOf[time.Duration](w, 2, 8, 30) * time.Second, ResetAfter: cmp.Or(w.ticks(30), time.Minute)},
-	}}
-	if has(50) || w.chance(30) {
-		p.Slots = 1 + w.IntN(4)
-	}
-	if has(90) {
-		w.versions++
-		p.Version = "v" + strconv.Itoa(w.versions)
-	}
-	if has(80) {
-		p.print = "p" + strconv.Itoa(w.IntN(1000))
-	}
-	if has(40) {
-		p.Policy = oneOf(w, swarm.OnFailure, swarm.OnFailure, swarm.UntilSuccess, swarm.Never)
-	}
-	if has(40) && p.Policy != swarm.Never {
-		p.GiveUpAfter = 1 + w.IntN(4)
-	}
-	p.Critical = has(10) && (p.GiveUpAfter > 0 || p.Policy == swarm.Never)
-	p.StopFirst = has(50)
-	p.OneForAll = has(40) && p.Policy != swarm.Never
-	p.RestForOne = has(50) && p.Policy != swarm.Never
-	if has(50) {
-		p.Backoff.Jitter = oneOf(w, 0.2, 1)
-	}
-	if has(20) {
-		p.HeartbeatTimeout = oneOf[time.Duration](w, 4, 16) * time.Second
-	}
-	task := p.task()
-	if !task {
-		p.ReadyTimeout = cmp.Or(p.ReadyTimeout, 30*time.Second)
-	}
-	if !task {
-		p.Probation = oneOf(w, -1, 2*time.Second, 10*time.Second, 10*time.Second, time.Minute)
-		p.RollBackLate = p.Probation > 0 && w.chance(30)
-	}
-	if has(30) && !task {
-		p.MaxAge = simTick + w.ticks(80)
-	}
-	if has(40) && !task {
-		p.MaxMemory = simMaxMemory
-	}
-	p.hooked, p.DrainTimeout = has(50), cmp.Or(w.ticks(8), p.StopTimeout)
-	for _, other := range others {
-		if w.features&1 == 1 && w.chance(50) && (w.core == nil || w.check.pool(other) != nil || w.chance(10)) {
-			p.Needs = append(p.Needs, other)
-		}
-	}
-	return p
-}
-
-func (w *world) randomCall() *call {
-	i := w.IntN(len(w.names))
-	c := &call{verb: oneOf(w, w.verbs...), pool: w.names[i], number: w.IntN(5)}
-	if p := w.check.pool(c.pool); (p == nil || p.removing) && w.chance(70) {
-		c.verb = step.Update
-	}
-	switch {
-	case w.IntN(300) == 0 || w.check.stopping && w.chance(20):
-		return &call{verb: oneOf(w, step.Shutdown, step.Kill)}
-	case c.verb == step.Update && w.chance(15):
-		c.spec = w.spec(c.pool, w.names) // it may need itself, or make a cycle
-	case c.verb == step.Update:
-		c.spec = w.spec(c.pool, w.names[:i])
-	}
-	return c
-}
-
-func (w *world) send(c *call) {
-	if c.verb != step.Shutdown && c.verb != step.Kill {
-		w.numbers++
-		c.op = step.OpID(w.numbers)
-	}
-	w.inputs = append(w.inputs, input{call: c})
+	var err error
+	w.core, err = newDriver(w.check.initial, w.timeout)
+	w.check.noError(err)
+	w.step()
 }
 
 // next is when something is due, apart from calls.
 func (w *world) next() instant {
-	next := w.core.alarm()
+	next := min(w.core.alarm(), w.nextTrade(), w.handover.next(w.now))
 	for _, a := range w.actors {
 		next = min(next, a.readyAt, a.beatAt, a.exitAt, a.servedAt)
+	}
+	for _, answer := range w.answers {
+		next = min(next, answer.at)
+	}
+	if len(w.inputs) > 0 {
+		return w.now
 	}
 	return next
 }
 
 // advance goes on to the next step, and takes it.
-func (w *world) advance() {
-	next := w.next()
+func (w *world) advance() { w.advanceBy(never) }
+
+func (w *world) advanceBy(latest instant) {
 	if !w.calm {
-		next = min(next, w.callAt)
+		latest = min(latest, w.callAt)
 	}
-	if len(w.inputs) == 0 {
-		w.check.must(next != never, "the swarm waits for nothing")
-		w.now = max(w.now, next)
-	}
-	if !w.calm && w.chance(w.stalls) {
-		w.now = w.soon(oneOf(w, 2, 10, 120))
-		w.check.stall()
+	next := min(w.next(), latest)
+	w.check.must(next != never, "the swarm waits for nothing")
+	w.now = max(w.now, next)
+	if !w.calm {
+		w.upsetTime()
 	}
 	for _, a := range w.actors {
 		w.act(a)
@@ -310,46 +180,39 @@ func (w *world) advance() {
 	for !w.calm && len(w.cast) > 0 && w.chance(w.noise) {
 		w.babble(w.cast[len(w.cast)-1-w.IntN(min(len(w.cast), 12))])
 	}
-	repeat := !w.calm && w.callAt <= w.now && w.chance(w.repeats)
-	for !w.calm && w.callAt <= w.now {
-		w.send(w.randomCall())
-		last, place := len(w.inputs)-1, w.IntN(len(w.inputs))
-		w.inputs = slices.Insert(w.inputs[:last], place, w.inputs[last])
-		if w.chance(80) {
-			w.callAt = w.soon(w.pace)
-		}
-	}
-	if repeat {
-		w.repeatUpdate()
+	w.bringAnswers()
+	w.trade()
+	if !w.calm && w.callAt <= w.now {
+		w.makeCalls()
 	}
 	w.step()
+	w.pursueHandover()
 }
 
-// repeatUpdate asks again for a pool's wanted release, or for the last one that was asked
-// for, maybe with other settings. It goes first in its step, so that the checker knows
-// which settings hold for all the rest.
-func (w *world) repeatUpdate() {
-	i := w.IntN(len(w.names))
-	p, earlier := w.check.pool(w.names[i]), w.lastUpdate[w.names[i]]
-	if p != nil && (earlier == nil || w.chance(30)) {
-		earlier = p.want
+// until goes on until something is so, or a critical pool has ended the swarm.
+func (w *world) until(otherwise string, done func() bool) {
+	for limit := w.now.add(time.Hour); !w.check.stopping && !done(); w.advance() {
+		w.check.must(w.next() < limit, otherwise)
 	}
-	if earlier == nil {
-		return
+}
+
+func (w *world) pass(d time.Duration) {
+	for end := w.now.add(d); w.now < end && !w.check.stopping; {
+		w.advanceBy(end)
 	}
-	again := w.spec(earlier.Name, w.names[:i])
-	if w.chance(60) {
-		again.Pool, again.hooked, again.faults = earlier.Pool, earlier.hooked, earlier.faults
+}
+
+// upsetTime stalls or suspends the host, and steps the wall clock.
+func (w *world) upsetTime() {
+	if w.chance(w.stalls) {
+		d := w.ticks(oneOf(w, 2, 2, 10, 10, 120, 120, 20_000))
+		w.now = w.now.add(d)
+		w.check.stall(d)
 	}
-	if again.Version = earlier.Version; w.chance(90) {
-		again.print = earlier.print
+	if w.chance(w.stalls/2) && !w.probed { // a second look would notice the step before a job's timer does
+		w.core.skew += oneOf[time.Duration](w, -40, -7, -1, 1, 7, 3600) * time.Second
+		w.tell("the wall clock is off by %v", w.core.skew)
 	}
-	if w.chance(70) { // and nothing else happens to the pool
-		w.inputs = slices.DeleteFunc(w.inputs, func(in input) bool { return in.call != nil && in.call.pool == earlier.Name })
-	}
-	w.send(&call{verb: step.Update, pool: again.Name, spec: again})
-	last := len(w.inputs) - 1
-	w.inputs = slices.Insert(w.inputs[:last], 0, w.inputs[last])
 }
 
 func (w *world) report(a *actor, r step.Report, number int64, why *step.Cause) {
@@ -406,47 +269,40 @@ func (w *world) faulty(a *actor) bool {
 
 func (w *world) step() {
 	w.steps++
-	for _, in := range w.inputs {
-		if in.call != nil && in.call.spec != nil {
-			w.lastUpdate[in.call.pool] = in.call.spec
-		}
-	}
+	w.check.must(w.steps < 50_000, "the life does not end")
 	w.check.before(w.now, w.inputs)
 	w.tellInputs()
 	w.core.step(w.now, w.inputs)
+	w.inputs = w.inputs[:0]
 	w.tellResults()
 	w.check.after(w.core)
-	for i := range w.core.Out.Actions {
-		w.obey(&w.core.Out.Actions[i])
+	w.route()
+	for i := range w.core.out.Actions {
+		w.obey(&w.core.out.Actions[i])
 	}
+	w.hearQuestions()
 	if w.probed {
 		w.check.waitReady(w.core)
 	}
 	w.core.reset()
-	w.inputs = w.inputs[:0]
-	// A status costs more than a step, and what is wrong with one tends to last.
-	if w.reloadAndProbe(); w.probed || w.steps%16 == 0 {
-		w.check.compare(w.core.status())
-	}
-}
-
-func (w *world) reloadAndProbe() {
-	if w.probed {
+	if w.probed && !w.check.handingOver { // which leaves work undone on purpose
 		w.probe()
+	}
+	// These cost more than a step, and what is wrong with them tends to last.
+	if w.probed || w.steps%16 == 0 {
+		w.check.compare(w.core.status())
+		w.check.noError(w.core.checkReleases())
 	}
 }
 
 // probe looks for work that the core has overlooked for want of a touch. Only
 // some lives have it, since it could also mend a lapse that shows only later.
 func (w *world) probe() {
-	stale := w.core.Pools.Audit()
-	w.core.collect()
+	stale := w.core.lookAgain()
 	w.tellResults()
-	out := &w.core.Out
-	w.check.must(len(out.Actions)+len(out.Events)+len(out.Results)+len(out.Routes)+len(out.Questions) == 0, "the step left work undone, which a second look found")
-	if stale != nil {
-		w.check.fail("%v", stale)
-	}
+	out := w.core.out
+	w.check.must(len(out.Actions)+len(w.core.events)+len(out.Results)+len(out.Routes)+len(out.Questions) == 0, "the step left work undone, which a second look found")
+	w.check.noError(stale)
 	w.core.reset()
 }
 
@@ -456,7 +312,11 @@ func (w *world) obey(order *step.Action) {
 		w.begin(w.core.children[order.Child-1])
 		return
 	}
+	if order.Order == step.OrderStop {
+		w.checkLeases(uint64(order.Child))
+	}
 	switch a := w.cast[order.Child-1]; {
+	case a.child.spec.doom == neverEnds:
 	case order.Order == step.OrderServe:
 		a.hooked = true
 		if !slices.Contains(w.actors, a) {
@@ -499,91 +359,10 @@ func (w *world) begin(ch *child) {
 	}
 	if w.faulty(a) {
 		a.exitAt = oneOf(w, w.now, w.soon(4), w.soon(10), w.soon(60), never)
-		a.exit = oneOf(w, nil, simFailure, simFailure, simFailure)
+		a.exit = oneOf(w, nil, simFailure, simFailure, simFailure, oneOf(w, simFailure, simFailure, simFinal))
 		if a.exitAt == never || w.chance(30) {
 			a.readyAt = never
 		}
 	}
 	w.doom(a)
-}
-
-func (w *world) tell(format string, args ...any) {
-	if w.trace != nil {
-		fmt.Fprintf(w.trace, "%4d %8v  %s\n", w.steps, time.Duration(w.now).Round(time.Millisecond), fmt.Sprintf(format, args...))
-	}
-}
-
-func (w *world) tellInputs() {
-	for i := 0; w.trace != nil && i < len(w.inputs); i++ {
-		switch in := w.inputs[i]; {
-		case in.pool != "":
-			w.tell("%s has use %d", in.pool, in.use)
-		case in.call == nil:
-			w.tell("#%d reports %s%s", in.child.id, simReports[in.report], describeSet("", in.number, "", in.cause))
-		case in.call.verb == step.Tell:
-			w.tell("Next of %s answers %+v", in.call.pool, *in.call.answer)
-		case in.call.verb == step.Apply:
-			w.tell("Apply (op %d)", in.call.op)
-			for _, s := range in.call.set {
-				w.tell("  %s", describeSpec(s))
-			}
-		case in.call.verb == step.Update:
-			w.tell("Update %s (op %d)", describeSpec(in.call.spec), in.call.op)
-		case in.call.verb == step.Scale || in.call.verb == step.RestartSlot:
-			w.tell("%s %s %d (op %d)", simVerbs[in.call.verb], in.call.pool, in.call.number, in.call.op)
-		default:
-			w.tell("%s %s (op %d)", simVerbs[in.call.verb], in.call.pool, in.call.op)
-		}
-	}
-}
-
-func (w *world) tellResults() {
-	if w.trace == nil {
-		return
-	}
-	for _, e := range w.core.events {
-		if e.Kind != bookmark {
-			w.tell("    %s %s%s", e.Kind, strings.TrimSuffix(fmt.Sprintf("%s/%d", e.Pool, e.Slot), "/-1"), describeSet(
-				"#", e.Child, "gen ", e.Generation, "", e.Version, "count ", e.Count, "delay ", e.Delay, "", e.Reason, "", e.Error))
-		}
-	}
-	for _, a := range w.core.Out.Actions {
-		if a.Order != step.OrderStart && a.Order != step.OrderForget {
-			w.tell("    → %s #%d", simOrders[a.Order], a.Child)
-		}
-	}
-	for _, q := range w.core.Out.Questions {
-		w.tell("    → ask %s about %v", q.Pool, q.After)
-	}
-	for _, r := range w.core.Out.Results {
-		for _, short := range r.Shortfalls {
-			w.tell("    → op %d reports %s: %v, failure: %v", r.Op, short.Pool, short.Err, short.Failure != nil)
-		}
-		if r.Joins != 0 {
-			w.tell("    → op %d joins op %d", r.Op, r.Joins)
-		} else if f := r.Failure; f != nil {
-			w.tell("    → op %d ends: %v; slot %d failed %d times, rolled back: %v", r.Op, r.Err, f.Slot, f.Attempts, f.RolledBack)
-		} else {
-			w.tell("    → op %d ends: %v", r.Op, r.Err)
-		}
-	}
-}
-
-func describeSpec(s *spec) string {
-	return s.Name + describeSet("", s.Version, "Slots=", s.Slots, "Policy=", s.Policy, "Needs=", s.Needs, "Surge=", s.Surge,
-		"Attempts=", s.Attempts, "Settle=", s.Settle, "StopFirst=", s.StopFirst, "GiveUpAfter=", s.GiveUpAfter,
-		"Critical=", s.Critical, "OneForAll=", s.OneForAll, "RestForOne=", s.RestForOne, "MaxAge=", s.MaxAge,
-		"MaxMemory=", s.MaxMemory, "HeartbeatTimeout=", s.HeartbeatTimeout, "Serve=", s.hooked,
-		"Probation=", s.Probation, "RollBackLate=", s.RollBackLate, "print=", s.print, "doom=", s.doom,
-		"IdleTimeout=", s.IdleTimeout, "Limit=", s.Limit.Pools, "Schedule=", s.period)
-}
-
-// describeSet takes pairs of a label and a value, and leaves out those that are zero.
-func describeSet(pairs ...any) (text string) {
-	for pair := range slices.Chunk(pairs, 2) {
-		if value := fmt.Sprint(pair[1]); !slices.Contains([]string{"", "0", "0s", "false", "[]", "<nil>"}, value) {
-			text += fmt.Sprint(" ", pair[0], value)
-		}
-	}
-	return text
 }

@@ -1,0 +1,163 @@
+package core_test
+
+import (
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// handover is the world's part that replaces the host's program, in the steps that package swarm takes.
+type handover struct {
+	going    bool
+	execs    bool    // or else the exec fails
+	adopting bool    // the new program has not had its first step
+	rest     *call   // the latest Rest
+	giveUpAt instant // the end of the host's context
+	leasesBy instant // until when open leases are waited for, once they are held
+}
+
+func (h *handover) next(now instant) instant {
+	switch {
+	case !h.going:
+		return never
+	case h.leasesBy > now:
+		return min(h.giveUpAt, h.leasesBy)
+	default:
+		return h.giveUpAt
+	}
+}
+
+func (w *world) beginHandover(giveUpAt instant, execs bool) {
+	w.handover = handover{going: true, execs: execs, giveUpAt: giveUpAt, leasesBy: never}
+	w.rest()
+}
+
+// rest names the pools that have, or would start, a child that cannot outlive the program.
+func (w *world) rest() {
+	c := &call{verb: step.Rest}
+	for _, p := range w.check.pools {
+		if p.want.tied || slices.ContainsFunc(w.check.present, func(ch *childFacts) bool { return ch.pool == p && ch.endsWithProgram() }) {
+			c.tied = append(c.tied, p.name)
+		}
+	}
+	slices.Sort(c.tied)
+	w.handover.rest = w.send(c)
+}
+
+func (ch *childFacts) endsWithProgram() bool { return ch.state != "" && ch.spec.tied }
+
+// pursueHandover follows each step.
+func (w *world) pursueHandover() {
+	h, k := &w.handover, w.check
+	if h.adopting = false; !h.going {
+		return
+	}
+	switch rest := k.op(h.rest); {
+	case k.stopping || w.now >= h.giveUpAt || rest.ended && !rest.fulfilled:
+		w.abortHandover()
+	case !rest.ended:
+	case !w.held:
+		w.held, h.leasesBy = true, w.now.add(simTick+w.ticks(8))
+	case w.now < h.leasesBy && slices.ContainsFunc(w.offers, func(o *offer) bool { return len(o.leases) > 0 }):
+	case !w.core.atRest() || slices.ContainsFunc(k.present, (*childFacts).endsWithProgram):
+		k.reach("a handover that has to rest again", true)
+		w.rest()
+	case h.execs:
+		w.exec()
+	default:
+		w.abortHandover()
+	}
+}
+
+func (w *world) abortHandover() {
+	w.send(&call{verb: step.Abort})
+	w.handover, w.held = handover{}, false
+	w.serve()
+}
+
+// exec ends all that lived in the old program: Ops, callers, leases, hooks, abandoned children and
+// calls of a Schedule. The new one adopts the children, and declares its pools or shuts down.
+func (w *world) exec() {
+	file := w.file
+	if !w.calm {
+		file = w.edit(oneOf(w, 0, 20, 60))
+	}
+	w.tell("the program is replaced")
+	w.check.noError(w.core.handOver(file, func(s *spec) bool { return !s.tied && w.chance(70) }))
+	w.check.inherit()
+	for _, a := range w.actors {
+		a.hooked, a.servedAt = false, never
+		if w.check.children[a.child.id-1].state == "" {
+			a.running, a.readyAt, a.beatAt, a.exitAt = false, never, never, never
+		}
+	}
+	w.market, w.answers, w.handover = newMarket(), nil, handover{adopting: true}
+	w.send(&call{verb: step.Adopt})
+	if !w.calm && w.chance(3) {
+		w.send(&call{verb: step.Shutdown})
+	} else {
+		w.apply(file)
+	}
+	w.step()
+}
+
+// hearingTime is what a child gets for its next report, when a handover is over.
+const hearingTime = time.Second
+
+// handoverEvent follows the events of a handover. None tells when the tied pools begin to stop, or
+// when the core stops listening, so the checker allows for both from the start.
+func (k *checker) handoverEvent(e *swarm.Event) {
+	asked := map[swarm.Kind]step.Verb{swarm.KindHandingOver: step.Rest, swarm.KindHandoverFailed: step.Abort, swarm.KindHandedOver: step.Adopt}
+	k.must(k.call != nil && k.call.verb == asked[e.Kind] && k.handingOver != (e.Kind == swarm.KindHandingOver), "an event of a handover comes out of turn")
+	if k.handingOver = e.Kind == swarm.KindHandingOver; k.handingOver {
+		return
+	}
+	for _, ch := range k.present {
+		ch.stalled, ch.heardBy = true, k.now.add(hearingTime)
+		// A known fault: a handover takes the place of a tied pool's regroup, so if it fails, new
+		// children start while old ones of the group are still stopping.
+		ch.doomed = ch.doomed && !ch.pool.tied
+	}
+	for _, p := range k.pools {
+		p.tied = false
+	}
+}
+
+// checkRest is for a Rest that has succeeded.
+func (k *checker) checkRest() {
+	for _, p := range k.pools {
+		k.must(!p.rollingOut, "a swarm is at rest in a rollout")
+	}
+	for _, ch := range k.present {
+		ch.must(ch.state != swarm.Stopping && (ch.state == "" || !ch.pool.tied), "is stopping or tied, and the swarm is at rest")
+	}
+}
+
+// inherit forgets what has ended with the old program, and the releases that the new one has lost.
+func (k *checker) inherit() {
+	k.checkRest()
+	k.open, k.applyModel = nil, applyModel{}
+	for _, ch := range k.present {
+		k.reach("a handover with an abandoned child of a pool that came back", ch.running && ch.state == "" && k.pool(ch.pool.name) != nil && k.pool(ch.pool.name) != ch.pool)
+		k.reach("a handover of a child whose release is lost", ch.state != "" && ch.spec.lost)
+		ch.hook = ch.hook && ch.spec.hooked && (ch.hooked || !ch.served)
+		ch.hooked, ch.served, ch.suspended = false, false, false
+	}
+	k.present = slices.DeleteFunc(k.present, func(ch *childFacts) bool { return ch.state == "" })
+	for _, p := range k.pools {
+		k.reach("a handover in a run", p.running)
+		k.reach("a handover of a pool that sleeps", p.dormant)
+		p.unborn, p.turnKnown, p.awaited, p.hopeless = false, false, false, true
+		for _, s := range p.specs {
+			if s.lost {
+				s.watched, p.serving, p.proved = false, nil, false
+			}
+		}
+		if p.want.lost {
+			p.refused = refusal{}
+		}
+	}
+	k.awaited = false
+}

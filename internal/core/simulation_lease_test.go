@@ -1,0 +1,206 @@
+package core_test
+
+import (
+	"slices"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// market is the world's part that has callers, and stands in for their routers. It also checks the
+// rules of leases, since those are about routes.
+type market struct {
+	routers map[string]*router // by pool, from its first caller on
+	offers  []*offer           // until they are released, and their child has exited
+	held    bool               // a handover lets no lease be given
+}
+
+type router struct {
+	gate    step.Route
+	callers []instant // when each that waits has come
+	use     step.Use  // as last reported
+	usedAt  instant
+}
+
+// unreported differs from every Use.
+const unreported = step.UseWaiting + 1
+
+// offer is a child that has been given to a router.
+type offer struct {
+	*actor
+	router      *router
+	leases      []instant // when each ends
+	work        step.Work
+	tried       bool
+	withdrawnAt instant
+	released    bool
+}
+
+func newMarket() market { return market{routers: map[string]*router{}} }
+
+func (m *market) offerOf(child uint64) *offer {
+	if i := slices.IndexFunc(m.offers, func(o *offer) bool { return o.child.id == child }); i >= 0 {
+		return m.offers[i]
+	}
+	return nil
+}
+
+func (m *market) waiting(pool string) int {
+	if r := m.routers[pool]; r != nil {
+		return len(r.callers)
+	}
+	return 0
+}
+
+func (m *market) useOf(r *router) step.Use {
+	switch {
+	case len(r.callers) > 0:
+		return step.UseWaiting
+	case slices.ContainsFunc(m.offers, func(o *offer) bool { return o.router == r && len(o.leases) > 0 }):
+		return step.UseLeased
+	default:
+		return step.UseNone
+	}
+}
+
+// nextTrade is when a router has something to report. Of its use, only waiting wakes the loop.
+func (w *world) nextTrade() instant {
+	next := never
+	for _, o := range w.offers {
+		if len(o.leases) > 0 {
+			next = min(next, slices.Min(o.leases))
+		} else if o.withdrawnAt != never && !o.released {
+			return w.now
+		}
+	}
+	for _, r := range w.routers {
+		if r.gate.OnDemand && (len(r.callers) > 0) != (r.use == step.UseWaiting) {
+			return w.now
+		}
+	}
+	return next
+}
+
+// trade ends the leases that are due, and brings new callers.
+func (w *world) trade() {
+	for _, o := range w.offers {
+		before := len(o.leases)
+		o.leases = slices.DeleteFunc(o.leases, func(end instant) bool { return end <= w.now })
+		if before > len(o.leases) && o.tried && w.faulty(o.actor) {
+			o.work = step.Work{
+				Own: oneOf(w, step.Tally{Ended: 9, Failed: 9}, step.Tally{Ended: 40, Failed: 15}, damning.Own),
+				Old: oneOf(w, step.Tally{Ended: 2}, step.Tally{Ended: 30, Failed: 20}, damning.Old),
+			}
+			w.inputs = append(w.inputs, input{child: o.child, report: step.ReportWork, work: new(o.work)})
+		}
+		if o.withdrawnAt != never && len(o.leases) == 0 && !o.released {
+			o.released = true
+			w.report(o.actor, step.ReportReleased, 0, nil)
+		}
+	}
+	w.offers = slices.DeleteFunc(w.offers, func(o *offer) bool { return o.released && !o.running })
+	for _, p := range w.check.pools {
+		if !w.handover.adopting && w.chance(w.load) {
+			w.arrive(p.name)
+		}
+		r := w.routers[p.name]
+		if r == nil {
+			continue
+		}
+		if !w.calm && len(r.callers) > 0 && w.chance(3) {
+			r.callers = r.callers[1:] // it gives up
+		}
+		if use := w.useOf(r); r.gate.OnDemand && use != r.use {
+			w.inputs = append(w.inputs, input{pool: p.name, report: step.ReportUse, use: use, number: int64(w.now)})
+			r.use, r.usedAt = use, w.now
+		}
+	}
+}
+
+func (w *world) arrive(pool string) {
+	if w.routers[pool] == nil {
+		w.routers[pool] = &router{}
+		w.tell("%s gets a router", pool)
+		w.check.noError(w.core.beginRouting(pool))
+		w.route()
+		w.core.reset()
+	}
+	r := w.routers[pool]
+	r.callers = append(r.callers, w.now)
+	if w.serve(); r.gate.Err != nil {
+		r.callers = nil
+	}
+}
+
+// serve gives a lease to each caller who can have one.
+func (w *world) serve() {
+	for _, o := range w.offers {
+		for r := o.router; !w.held && o.withdrawnAt == never && len(r.callers) > 0; r.callers = r.callers[1:] {
+			o.leases = append(o.leases, w.soon(oneOf(w, 0, 2, 2, 30)))
+		}
+	}
+}
+
+func (w *world) route() {
+	k := w.check
+	for _, route := range w.core.out.Routes {
+		r, o := w.routers[route.Pool], w.offerOf(uint64(route.Child))
+		k.must(r != nil, "a route is for a pool that has no router")
+		switch route.Change {
+		case step.RouteOffer, step.RouteTry:
+			k.must(o == nil, "a child is offered twice")
+			w.offers = append(w.offers, &offer{actor: w.cast[route.Child-1], router: r, tried: route.Change == step.RouteTry, withdrawnAt: never})
+			w.serve()
+		case step.RouteTrust:
+			k.must(o != nil && o.tried && o.withdrawnAt == never, "a child is trusted that was not on trial")
+			o.tried = false
+		case step.RouteWithdraw:
+			k.must(o != nil && o.withdrawnAt == never, "a child is withdrawn that is not offered")
+			o.withdrawnAt, o.tried = w.now, false
+		case step.RouteGate, step.RouteFail, step.RouteEnd:
+			k.reach("a start that fails its callers", route.Change == step.RouteFail && len(r.callers) > 0)
+			k.reach("a closed gate", route.Change == step.RouteGate && route.Err != nil && !k.stopping)
+			if r.use = unreported; route.Change == step.RouteGate {
+				r.gate = route
+			}
+			if route.Err != nil {
+				r.callers = nil
+			}
+			if route.Change == step.RouteEnd {
+				delete(w.routers, route.Pool)
+			}
+		}
+	}
+	for name := range w.routers {
+		k.must(k.pool(name) != nil, "a router outlives its pool")
+	}
+}
+
+// checkLeases is for a child that is told to stop.
+func (w *world) checkLeases(child uint64) {
+	o, k, ch := w.offerOf(child), w.check, w.check.children[child-1]
+	if o == nil {
+		return
+	}
+	ch.must(o.withdrawnAt != never, "is told to stop, and still gets leases")
+	if !ch.asked && !ch.condemned || ch.saidDied || k.killing || k.hurried() {
+		return
+	}
+	late := w.now >= ch.drainBy
+	k.reach("a stop after the last lease", o.released && w.now > o.withdrawnAt)
+	k.reach("a lease that outlasts DrainTimeout", !o.released && late)
+	ch.must(o.released || late, "is told to stop under a lease")
+}
+
+// damning is the only work that the world reports for which a child must fail.
+var damning = step.Work{Own: step.Tally{Ended: 12, Failed: 12}, Old: step.Tally{Ended: 30, Failed: 1}}
+
+// checkWork is for a child that settles, or is condemned.
+func (k *checker) checkWork(ch *childFacts) {
+	var work step.Work
+	if o := k.market.offerOf(ch.id); o != nil {
+		work = o.work
+	}
+	k.reach("a child condemned by its work", ch.condemned)
+	k.reach("a child that passes with some failed work", !ch.condemned && work.Own.Failed > 0)
+	ch.must(ch.condemned == (work == damning), "is not judged by its work")
+}

@@ -18,6 +18,9 @@ import (
 // failed by the time Apply returns. A pool must have a Version if its [Runner] has
 // no fingerprint that shows its changes. Slots is 1 by default, as in [New].
 //
+// Apply undoes no [Swarm.Stop] or [Swarm.Rollback], and keeps the size from a
+// [Swarm.Scale] until the declared size changes.
+//
 // Changes follow Needs. A pool is started or changed after the pools that it needs,
 // and is removed once no pool needs it. So a failure holds up only the pools that
 // need the one that failed, and they go on if it recovers.
@@ -32,7 +35,7 @@ func (s *Swarm) Apply(pools ...Pool) *Op {
 		releases, err = plan.InOrder(releases)
 	}
 	if err != nil {
-		return newOp().end(err)
+		return s.refuse(step.Apply, "", err)
 	}
 	if op := s.handover.declare(releases, programs); op != nil {
 		return op

@@ -204,18 +204,8 @@ func (c *Child) measure(in step.Input) {
 
 func (s *Swarm) startChild(a *step.Action) *Child {
 	c := &Child{swarm: s, program: s.programs[a.Latest], id: a.Child, slot: a.Slot, index: a.Index, generation: a.Generation}
-	go c.run(s.runner(a.Release, a.Latest))
+	go c.run(c.program.pool.Runner)
 	return c
-}
-
-// runner is the one that a release's next child gets.
-func (s *Swarm) runner(release, latest step.ReleaseID) Runner {
-	runs := s.programs[latest]
-	if latest != release && runs.fingerprint == "" {
-		// Nothing shows that a later Update's runner is the same release, and it has had no rollout.
-		runs = s.programs[release]
-	}
-	return runs.pool.Runner
 }
 
 // run is the child's goroutine.

@@ -23,6 +23,14 @@ var (
 	// ErrHeldUp is the error of a pool that Apply has not changed, because it is
 	// waiting for another pool.
 	ErrHeldUp = step.ErrHeldUp
+	// ErrStopped is returned by Acquire and RunNow for a pool that Stop has stopped.
+	ErrStopped = step.ErrStopped
+	// ErrRolledBack is returned for the release that Rollback has left: by an Update
+	// or an Apply that declares it again, and by Verdict.
+	ErrRolledBack = step.ErrRolledBack
+	// ErrUnproved is returned by Verdict when a release has neither passed nor
+	// failed, and waiting would not help. It stays in place.
+	ErrUnproved = step.ErrUnproved
 	// ErrShutdown is returned by an Op, WaitReady or Acquire when the swarm is
 	// shutting down.
 	ErrShutdown = step.ErrShutdown

@@ -41,13 +41,16 @@ const (
 	KindRemoved         Kind = "removed"          // the pool is gone
 	KindPaused          Kind = "paused"           // Pause was called
 	KindResumed         Kind = "resumed"          // Resume was called
+	KindPoolStopped     Kind = "pool_stopped"     // Stop was called
+	KindPoolStarted     Kind = "pool_started"     // Start was called on a stopped pool
+	KindRefused         Kind = "refused"          // the call in Reason has changed nothing, and Error says why; Pool may be empty or unknown
 	KindSignaled        Kind = "signaled"         // Signal was called
 	KindRegrouping      Kind = "regrouping"       // a crash stops all the pool's children, by OneForAll or RestForOne
 	KindRegrouped       Kind = "regrouped"        // they have ended, and may start again
 	KindRolloutStarted  Kind = "rollout_started"  // Reason is the call; Slot is set for RestartSlot
 	KindRolloutDone     Kind = "rollout_done"     // all slots have moved
 	KindRolloutFailed   Kind = "rollout_failed"   // Slot failed Count times
-	KindRollingBack     Kind = "rolling_back"     // Generation and Version are those of the release to go back to
+	KindRollingBack     Kind = "rolling_back"     // Generation and Version are those of the release to go back to; Reason is the call, if any
 	KindRolledBack      Kind = "rolled_back"      // all slots are back
 	KindRollbackFailed  Kind = "rollback_failed"  // Slot failed Count times during the rollback
 	KindProbationPassed Kind = "probation_passed" // every slot has been healthy for Probation
@@ -149,7 +152,7 @@ func (e *Event) level() slog.Level {
 	case KindGaveUp, KindAbandoned, KindRollbackFailed:
 		return slog.LevelError
 	case KindCrashed, KindKilled, KindWarning, KindRolloutFailed, KindProbationFailed, KindRunFailed, KindRunSkipped, KindLost,
-		KindHandoverFailed:
+		KindHandoverFailed, KindRefused:
 		return slog.LevelWarn
 	case KindExited:
 		if e.Delay > 0 {
@@ -162,7 +165,7 @@ func (e *Event) level() slog.Level {
 		return slog.LevelInfo
 	case KindRolloutStarted, KindRolloutDone, KindRollingBack, KindRolledBack, KindProbationPassed, KindReconfigured, KindRecycling,
 		KindWaking, KindRetiring, KindDone, KindScaled, KindRemoved, KindPaused, KindResumed, KindSignaled, KindRegrouping, KindRunDone,
-		KindHandingOver, KindHandedOver:
+		KindHandingOver, KindHandedOver, KindPoolStopped, KindPoolStarted:
 		return slog.LevelInfo
 	default:
 	}

@@ -93,7 +93,7 @@ func (h *handover) snapshot() *transfer.Snapshot[*Child, Runner] {
 	for p := range h.core.Pools.All() {
 		s.Streaks[p.Name()] = p.Backoff().(slotBackoff).save()
 		for r := range p.Deployment().Releases {
-			s.Runners[r.ID] = h.runner(r.ID, r.Latest)
+			s.Runners[r.ID] = h.programs[r.Latest].pool.Runner
 		}
 		for ch := range p.Children {
 			c := h.children[ch.ID()]
@@ -129,7 +129,7 @@ func (h *handover) tiedPools() []string {
 	tied, children := h.uncarried(), slices.Collect(maps.Values(h.children))
 	for p := range h.core.Pools.All() {
 		r := p.Deployment().Wanted()
-		if runner := h.runner(r.ID, r.Latest); runner != nil && !h.host.Carries(runner) {
+		if runner := h.programs[r.Latest].pool.Runner; runner != nil && !h.host.Carries(runner) {
 			tied = append(tied, p.Name())
 		}
 	}
@@ -147,7 +147,7 @@ func (h *handover) tiedPools() []string {
 func (h *handover) uncarried() (pools []string) {
 	for p := range h.core.Pools.All() {
 		for ch := range p.Children {
-			if r := ch.Place().Release; !h.host.Carries(h.runner(r.ID, r.Latest)) {
+			if r := ch.Place().Release; !h.host.Carries(h.programs[r.Latest].pool.Runner) {
 				pools = append(pools, p.Name())
 			}
 		}
@@ -232,6 +232,8 @@ func (h *handover) Resume() {
 	h.stage.CompareAndSwap(uint32(halted), uint32(holdingLeases))
 	h.inbox.Ring()
 }
+
+func (h *handover) Refuse(why error) { h.refuse(step.Rest, "", why) }
 
 func (h *handover) Abort(why error) {
 	h.inbox.Report(step.Input{Call: &step.Call{Verb: step.Abort, Cause: describe(why)}})

@@ -98,14 +98,14 @@ func (o *Op) join(earlier *Op) {
 }
 
 // Scale sets the pool's number of slots, which may be 0. The highest slots are
-// removed first.
+// removed first. An Apply keeps that number until it declares another than before.
 //
 // The Op waits for each remaining slot that has never been ready. If one of them
 // fails Attempts times, the Op returns a [*RolloutError], and the slot keeps
 // trying. If one has already given up, the Op returns [ErrGaveUp].
 func (s *Swarm) Scale(pool string, slots int) *Op {
 	if err := checkSlots(slots); err != nil {
-		return newOp().end(step.PoolError(pool, err))
+		return s.refuse(step.Scale, pool, step.PoolError(pool, err))
 	}
 	return s.send(step.Call{Verb: step.Scale, Pool: pool, Number: max(slots, 0)})
 }
@@ -114,6 +114,26 @@ func (s *Swarm) Scale(pool string, slots int) *Op {
 // pool needs this one.
 func (s *Swarm) Remove(pool string) *Op {
 	return s.send(step.Call{Verb: step.Remove, Pool: pool})
+}
+
+// Stop stops the pool's children, and keeps the pool without slots until Start is
+// called, through any Apply or handover. Meanwhile Acquire fails with [ErrStopped],
+// and an Update or a Scale is only recorded. The Op ends when the children are gone.
+func (s *Swarm) Stop(pool string) *Op {
+	return s.send(step.Call{Verb: step.Stop, Pool: pool})
+}
+
+// Start gives a stopped pool its slots back, and its Op ends as that of a Scale does.
+// It also wakes a pool that runs on demand. The Op then ends when a child is ready, or
+// with the error that Acquire would return.
+func (s *Swarm) Start(pool string) *Op {
+	return s.send(step.Call{Verb: step.Start, Pool: pool})
+}
+
+// Sleep stops the children of a pool that runs on demand, until its next caller. Open
+// leases get their DrainTimeout. It fails while a pool that needs this one is running.
+func (s *Swarm) Sleep(pool string) *Op {
+	return s.send(step.Call{Verb: step.Sleep, Pool: pool})
 }
 
 // Pause keeps the pool from starting children until Resume is called. Those that
@@ -132,7 +152,7 @@ func (s *Swarm) Resume(pool string) *Op {
 // ready. The Op does not wait for children to act.
 func (s *Swarm) Signal(pool string, sig os.Signal) *Op {
 	if sig == nil {
-		return newOp().end(step.PoolError(pool, errors.New("the signal is nil")))
+		return s.refuse(step.Relay, pool, step.PoolError(pool, errors.New("the signal is nil")))
 	}
 	return s.send(step.Call{Verb: step.Relay, Pool: pool, Signal: step.Signal{Name: step.Clip(sig.String(), maxLabel), Value: sig}})
 }
@@ -141,9 +161,15 @@ func (s *Swarm) send(call step.Call) *Op { return s.sendWith(&call) }
 
 func (s *Swarm) sendWith(call *step.Call, programs ...*program) *Op {
 	if err := s.handover.refusal(); err != nil {
-		return newOp().end(call.Error(err))
+		return s.refuse(call.Verb, call.Pool, call.Error(err))
 	}
 	return s.enqueue(call, programs...)
+}
+
+// refuse returns the Op of a call that does not reach the core, and has the core tell of it.
+func (s *Swarm) refuse(verb step.Verb, pool string, err error) *Op {
+	s.inbox.Report(step.Input{Call: &step.Call{Verb: verb, Pool: pool, Refused: describe(err)}})
+	return newOp().end(err)
 }
 
 func (s *Swarm) enqueue(call *step.Call, programs ...*program) *Op {

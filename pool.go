@@ -98,6 +98,9 @@ type Pool struct {
 	// default such a failure is only reported, since the new release may have
 	// changed files that the old one reads.
 	RollBackLate bool
+	// NoRollback keeps all earlier releases from starting again, as when their Env
+	// holds a token that has been revoked. If this one fails, the pool stays on it.
+	NoRollback bool
 	// StopFirst stops a child before its replacement starts. By default the two run
 	// side by side for a while. Set it for children that cannot run twice, because
 	// they bind a port, lock a file or own a shard.
@@ -231,7 +234,7 @@ func (runs *program) release() *step.Release {
 
 			Surge: p.Surge, Attempts: p.Attempts, Settle: p.Settle, ProbationTime: max(p.Probation, 0), MaxAge: p.MaxAge, MaxMemory: p.MaxMemory,
 			IdleTimeout: p.IdleTimeout, Limit: step.Limit(p.Limit),
-			StopFirst: p.StopFirst, RollBackLate: p.RollBackLate, OneForAll: p.OneForAll, RestForOne: p.RestForOne,
+			StopFirst: p.StopFirst, RollBackLate: p.RollBackLate, NoRollback: p.NoRollback, OneForAll: p.OneForAll, RestForOne: p.RestForOne,
 		},
 	}
 }
@@ -276,6 +279,8 @@ func (p *Pool) checkAgreement() error {
 		conflict = "Probation and RollBackLate are for a service, and this Policy makes a task"
 	case p.RollBackLate && p.Probation < 0:
 		conflict = "RollBackLate is set, and Probation is switched off"
+	case p.RollBackLate && p.NoRollback:
+		conflict = "RollBackLate and NoRollback are both set"
 	case p.task() && p.IdleTimeout > 0:
 		conflict = "IdleTimeout stops a service that has no work, and this Policy makes a task"
 	case p.Limit != Limit{} && (p.Limit.Name == "" || p.IdleTimeout == 0):

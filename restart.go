@@ -30,15 +30,26 @@ func (s *Swarm) RestartSlot(pool string, slot int) *Op {
 func (s *Swarm) Update(p Pool) *Op {
 	release, runs, err := s.prepare(p)
 	if err != nil {
-		return newOp().end(err)
+		return s.refuse(step.Update, p.Name, err)
 	}
 	return s.sendWith(&step.Call{Verb: step.Update, Pool: p.Name, Release: release}, runs)
+}
+
+// Rollback takes the pool back to the last release that worked before the one that
+// it has, in a rollout. [PoolStatus.Previous] names that release. The Op fails if
+// there is none, or the pool is a task or a job.
+//
+// An Update or an Apply of the release that the pool has left then fails with
+// [ErrRolledBack], until another release has been declared.
+func (s *Swarm) Rollback(pool string) *Op {
+	return s.send(step.Call{Verb: step.Rollback, Pool: pool})
 }
 
 // Verdict returns an Op that ends with the probation of the pool's latest Update.
 // It succeeds if the release has passed, or needs no probation. If the release has
 // failed, in its rollout or later, the Op returns a [*RolloutError] once any
-// rollback is over. A later Update supersedes it.
+// rollback is over. If the pool has no slots or is asleep, so that the release
+// cannot be tried, it returns [ErrUnproved]. A later Update supersedes it.
 func (s *Swarm) Verdict(pool string) *Op {
 	return s.send(step.Call{Verb: step.Verdict, Pool: pool})
 }

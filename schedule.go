@@ -34,8 +34,8 @@ type every time.Duration
 func (d every) Next(t time.Time) time.Time { return t.Add(time.Duration(d)) }
 
 // RunNow starts a run of a job, unless one is already going. The Op ends when that
-// run does, with a [*RolloutError] if it has failed. The times of later runs do not
-// change.
+// run does, with a [*RolloutError] if it has failed. It also runs a paused job, once.
+// The times of later runs do not change.
 func (s *Swarm) RunNow(pool string) *Op {
 	return s.send(step.Call{Verb: step.RunNow, Pool: pool})
 }

@@ -52,6 +52,7 @@ type PoolStatus struct {
 	Serving    int            `json:"serving"`           // how many of them have a ready child; always 0 for a task
 	Reason     string         `json:"reason,omitempty"`  // why the pool is not ready
 	Paused     bool           `json:"paused,omitempty"`
+	Stopped    bool           `json:"stopped,omitempty"` // by Stop, so its Size is 0
 	Removing   bool           `json:"removing,omitempty"`
 	OnDemand   bool           `json:"on_demand,omitempty"` // it has an IdleTimeout
 	Asleep     bool           `json:"asleep,omitempty"`    // it runs on demand, and is not wanted now
@@ -66,10 +67,17 @@ type PoolStatus struct {
 	Outdated    int              `json:"outdated,omitempty"`
 	Probation   *ProbationStatus `json:"probation,omitempty"`
 	LastRollout *RolloutOutcome  `json:"last_rollout,omitempty"`
-	Job         *JobStatus       `json:"job,omitempty"` // if it has a Schedule
+	Previous    *PreviousRelease `json:"previous,omitempty"` // what Rollback would go back to
+	Job         *JobStatus       `json:"job,omitempty"`      // if it has a Schedule
 	// Slots has Size entries, followed by any removed slots that are still
 	// stopping.
 	Slots []SlotStatus `json:"slots"`
+}
+
+// PreviousRelease is the last release that worked before the one that a pool has.
+type PreviousRelease struct {
+	Generation int    `json:"generation"`
+	Version    string `json:"version,omitempty"`
 }
 
 // RolloutStatus is the progress of a rollout: how many of its slots have moved to
@@ -96,12 +104,13 @@ type RolloutOutcome struct {
 	// Generation and Version are those of the release that was tried.
 	Generation int    `json:"generation"`
 	Version    string `json:"version,omitempty"`
-	Error      string `json:"error,omitempty"` // empty for KindRolloutDone
+	Error      string `json:"error,omitempty"` // why it failed, until the host declares the release that the pool is back on
 }
 
 // JobStatus describes the runs of a pool that has a Schedule.
 type JobStatus struct {
 	Running time.Time `json:"running,omitzero"`   // when the current run began; zero if there is none
+	Waiting string    `json:"waiting,omitempty"`  // why that run has no child yet
 	LastRun *JobRun   `json:"last_run,omitempty"` // the latest run that has ended
 	NextRun time.Time `json:"next_run,omitzero"`  // zero if there is none, or Next has not returned
 	Error   string    `json:"error,omitempty"`    // what is wrong with the Schedule
@@ -215,12 +224,13 @@ func poolStatus(c *core.Core, p *pool.Pool) PoolStatus {
 	status := PoolStatus{
 		Name: p.Name(), Version: p.Deployment().Wanted().Version, Generation: s.Generation, Size: p.Size(),
 		Ready: p.Ready(), Reason: s.Reason, Serving: s.Serving, Outdated: s.Outdated, OnDemand: s.OnDemand, Asleep: s.Asleep,
-		Waking: s.Waking, Paused: s.Paused, Removing: s.Removing, Restarts: s.Restarts, Pending: c.Plan.Pending(p),
+		Waking: s.Waking, Paused: s.Paused, Stopped: s.Stopped, Previous: (*PreviousRelease)(s.Previous),
+		Removing: s.Removing, Restarts: s.Restarts, Pending: c.Plan.Pending(p),
 	}
 	if r := s.Rollout; r != nil {
-		status.Rollout = &RolloutStatus{Moved: r.Moved, Total: r.Total, Waiting: r.Waiting}
+		status.Rollout = &RolloutStatus{Moved: r.Moved, Total: r.Total, RollingBack: r.Back, Waiting: r.Waiting}
 		if r.Undoing != nil {
-			status.Rollout.RollingBack, status.Rollout.Error = true, rolloutError(r.Undoing).summary()
+			status.Rollout.Error = rolloutError(r.Undoing).summary()
 		}
 	}
 	if s.Passed != nil {
@@ -239,7 +249,7 @@ func poolStatus(c *core.Core, p *pool.Pool) PoolStatus {
 }
 
 func jobStatus(j *pool.JobStatus) *JobStatus {
-	status := &JobStatus{NextRun: j.Next}
+	status := &JobStatus{NextRun: j.Next, Waiting: j.Waiting}
 	if j.Run != nil {
 		status.Running = j.Run.Started
 	}
@@ -297,7 +307,9 @@ func (r *RolloutStatus) String() string {
 
 func (j *JobStatus) describe(now time.Time) string {
 	var parts []string
-	if !j.Running.IsZero() {
+	if j.Waiting != "" {
+		parts = append(parts, fmt.Sprintf("waiting to run for %s: %s", brief(now.Sub(j.Running)), j.Waiting))
+	} else if !j.Running.IsZero() {
 		parts = append(parts, "running for "+brief(now.Sub(j.Running)))
 	}
 	if last := j.LastRun; last != nil && last.Error != "" {
@@ -360,7 +372,9 @@ func (s Status) String() string {
 		if p.Paused {
 			fmt.Fprintf(&out, "%s: paused\n", cell(p.Name))
 		}
-		if p.Size == 0 {
+		if p.Stopped {
+			fmt.Fprintf(&out, "%s: stopped\n", cell(p.Name))
+		} else if p.Size == 0 {
 			fmt.Fprintf(&out, "%s: no slots\n", cell(p.Name))
 		}
 	}

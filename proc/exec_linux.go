@@ -44,18 +44,10 @@ func (h *handover) exec(ctx context.Context, next *Successor) (err error) {
 		signal.Notify(stops, next.Stops...)
 		defer signal.Stop(stops)
 	}
-	if next.Args == nil {
-		next.Args = os.Args[1:]
-	}
-	if next.Path, err = exec.LookPath(cmp.Or(next.Path, h.path)); err != nil {
-		return err
-	}
-	tried, err := os.Stat(next.Path)
+	tried, err := h.admit(ctx, s, next)
 	if err != nil {
+		s.Refuse(err)
 		return err
-	}
-	if err := h.try(ctx, s, next); err != nil {
-		return fmt.Errorf("%s failed its trial: %w", next.Path, err)
 	}
 	defer func() { s.Abort(err) }()
 	return h.atRest(ctx, s, func(state *handoverState) error {
@@ -79,6 +71,23 @@ func (h *handover) exec(ctx context.Context, next *Successor) (err error) {
 		}
 		return succession.Exec(next.Path, next.Args, effective(slices.Concat(os.Environ(), next.Env)), data, state.Descriptors)
 	})
+}
+
+// admit finds the next program, and tries it.
+func (h *handover) admit(ctx context.Context, s transfer.Swarm[*swarm.Child, swarm.Runner], next *Successor) (tried os.FileInfo, err error) {
+	if next.Args == nil {
+		next.Args = os.Args[1:]
+	}
+	if next.Path, err = exec.LookPath(cmp.Or(next.Path, h.path)); err != nil {
+		return nil, err
+	}
+	if tried, err = os.Stat(next.Path); err != nil {
+		return nil, err
+	}
+	if err := h.try(ctx, s, next); err != nil {
+		return nil, fmt.Errorf("%s failed its trial: %w", next.Path, err)
+	}
+	return tried, nil
 }
 
 // holdTimeout is how long children may take to come to a standstill, while the host serves

@@ -162,7 +162,7 @@ func openBehind(t *testing.T, middleware func(http.Handler) http.Handler, o swar
 	swarmproxy.SetStore(handler, s.store)
 	s.Server = httptest.NewUnstartedServer(middleware(handler))
 	s.Config.Protocols, s.Config.ErrorLog = bothProtocols(), slog.NewLogLogger(slog.NewTextHandler(s, nil), slog.LevelError)
-	s.Start()
+	s.Server.Start()
 	result := make(chan error)
 	go func() { result <- s.Run(context.Background()) }()
 	t.Cleanup(func() {

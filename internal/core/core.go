@@ -65,11 +65,17 @@ func (c *Core) Step(now step.Instant, wall time.Time, inputs []step.Input) {
 }
 
 func (c *Core) take(in *step.Input) {
-	call := in.Call
-	if call == nil {
+	if in.Call == nil {
 		c.Pools.Hear(in)
 		return
 	}
+	if in.Call.Refused == nil {
+		c.call(in.Call)
+	}
+	c.Pools.Tell(in.Call)
+}
+
+func (c *Core) call(call *step.Call) {
 	p := c.Pools.Pool(call.Pool)
 	if p != nil {
 		p.Touch()
@@ -102,6 +108,8 @@ func (c *Core) take(in *step.Input) {
 		c.Pools.Refuse(call, call.Error(step.ErrUnknownPool))
 	case call.Verb == step.Scale:
 		c.Plan.Scale(p, call)
+	case call.Verb == step.Rollback:
+		c.Plan.Rollback(p, call)
 	default:
 		p.Take(call)
 	}

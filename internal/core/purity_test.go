@@ -19,7 +19,7 @@ var parts = []string{".", "child", "plan", "pool", "step"}
 // from the system.
 func TestCoreIsPure(t *testing.T) {
 	allowed := []string{
-		"cmp", "container/heap", "errors", "fmt", "iter", "maps", "math", "math/bits", "slices", "strconv", "strings", "time",
+		"cmp", "container/heap", "container/list", "errors", "fmt", "iter", "maps", "math", "math/bits", "slices", "strconv", "strings", "time",
 	}
 	dirs := append([]string{"../buffer", "../wire"}, parts...)
 	for _, dir := range dirs {

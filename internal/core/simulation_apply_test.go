@@ -47,6 +47,9 @@ func (k *checker) declare(op *opFacts) {
 	op.file = k.file
 	for _, p := range k.pools {
 		p.placed, p.applied = false, true
+		if !p.left.same(k.declared[p.name]) {
+			p.left = nil
+		}
 	}
 	k.notePlaces()
 }

@@ -54,6 +54,7 @@ type poolFacts struct {
 
 	releaseFacts
 	applyFacts
+	operatorFacts
 	jobFacts
 
 	hopeless bool // WaitReady's answer was an error
@@ -240,6 +241,9 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.handoverEvent(e)
 		return
 	}
+	if k.operatorEvent(p, e) {
+		return
+	}
 	k.must(p != nil || e.Kind == swarm.KindAdded || e.Kind == swarm.KindShuttingDown || e.Kind == swarm.KindShutDown, "an event tells of an unknown pool")
 	k.applyEvent(p, e)
 	k.demandEvent(p, e)
@@ -279,7 +283,12 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		}
 		k.ask(p, func(n int, _ *replayedSlot) bool { return e.Slot < 0 || e.Slot == n }, e.Slot < 0)
 	case swarm.KindRollingBack:
-		k.rollBack(p, p.specs[e.Generation])
+		p.leaving = p.want
+		if e.Reason == "" {
+			k.rollBack(p, p.specs[e.Generation])
+		} else {
+			k.goBack(p, p.specs[e.Generation], e.Reason)
+		}
 		k.ask(p, func(int, *replayedSlot) bool { return true }, true)
 	case swarm.KindRolloutFailed, swarm.KindRollbackFailed:
 		k.must(k.crashed != nil && k.crashed.pool == p, "a rollout fails without a crash")
@@ -436,7 +445,8 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 		k.checkTurn(p)
 	}
 	p.unborn, p.turnKnown = false, false
-	ch.must(!p.paused, "starts in a pool that is paused")
+	k.reach("a run of a paused job", p.paused)
+	ch.must(!p.paused || p.runAnyway, "starts in a pool that is paused")
 	ch.must(!p.regrouping, "starts before its pool has regrouped")
 	ch.must(s.rest == "", "starts in a slot that is done or has given up")
 	ch.must(!k.now.wall().Before(s.respawnAt) && !k.now.wall().Before(s.retryAt), "starts before its delay has passed")

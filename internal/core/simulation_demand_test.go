@@ -37,7 +37,7 @@ func (k *checker) checkWaking(p *replayedPool) {
 	needed := slices.ContainsFunc(k.pools, func(d *replayedPool) bool { return d.hasNeeded(p.name) })
 	k.reach("a need that is woken", callers == 0)
 	k.reach("a pool that wakes in a handover", k.handingOver)
-	k.must(p.dormant && (callers > 0 || needed), "a pool wakes that nobody wants")
+	k.must(p.dormant && (callers > 0 || needed || k.starting(p)), "a pool wakes that nobody wants")
 	others, limit := 0, p.want.Limit
 	for _, other := range k.pools {
 		if other != p && other.want.Limit.Name == limit.Name && (!other.dormant || k.runs(other, other.firstID)) {
@@ -75,7 +75,7 @@ func (k *checker) checkRetiring(p *replayedPool, reason string) {
 
 // mayBeWanted reports whether a caller, or a pool that needs it, has a reason to keep a pool awake.
 func (k *checker) mayBeWanted(p *replayedPool, depth int) bool {
-	return k.market.waiting(p.name) > 0 || depth < len(simNames) && slices.ContainsFunc(k.pools, func(d *replayedPool) bool {
+	return k.market.waiting(p.name) > 0 || k.starting(p) || depth < len(simNames) && slices.ContainsFunc(k.pools, func(d *replayedPool) bool {
 		switch {
 		case !slices.Contains(d.want.Needs, p.name) && (!d.hasNeeded(p.name) || !d.mixed && !d.rollingOut):
 			return false

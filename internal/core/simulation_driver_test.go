@@ -90,7 +90,7 @@ func (s *spec) release() *step.Release {
 			ReadyTimeout: s.ReadyTimeout, StopTimeout: s.StopTimeout, DrainTimeout: s.DrainTimeout, HeartbeatTimeout: s.HeartbeatTimeout,
 			Surge: s.Surge, Attempts: s.Attempts, Settle: s.Settle, ProbationTime: max(s.Probation, 0), MaxAge: s.MaxAge, MaxMemory: s.MaxMemory,
 			IdleTimeout: s.IdleTimeout, Limit: step.Limit(s.Limit),
-			StopFirst: s.StopFirst, RollBackLate: s.RollBackLate, OneForAll: s.OneForAll, RestForOne: s.RestForOne,
+			StopFirst: s.StopFirst, RollBackLate: s.RollBackLate, NoRollback: s.NoRollback, OneForAll: s.OneForAll, RestForOne: s.RestForOne,
 		},
 	}
 }
@@ -113,7 +113,7 @@ type call struct {
 	set     []*spec  // of an Apply
 	tied    []string // of a Rest
 	answer  *step.Answer
-	dropped bool // the core has no use for the spec
+	dropped bool // the core has refused it, or has no use for the spec
 }
 
 // input is a call, or else a report.
@@ -223,7 +223,7 @@ func (d *driver) apply(c *call) {
 	d.collect()
 	d.events = append(d.events, swarm.Event{Kind: bookmark})
 	d.core.Take(step.Instant(d.now), d.wall(), &step.Input{Call: sent})
-	c.dropped = c.spec != nil && slices.Contains(d.out.Unused, c.spec.id)
+	c.dropped = sent.Refused != nil || c.spec != nil && slices.Contains(d.out.Unused, c.spec.id)
 	d.collect()
 	d.events = append(d.events, swarm.Event{Kind: bookmark})
 }
@@ -358,7 +358,7 @@ func (d *driver) status() swarm.Status {
 			Ready: p.Ready(), Serving: s.Serving, Outdated: s.Outdated, Paused: s.Paused, Removing: s.Removing, Restarts: s.Restarts,
 		}
 		if r := s.Rollout; r != nil {
-			pool.Rollout = &swarm.RolloutStatus{Moved: r.Moved, Total: r.Total, RollingBack: r.Undoing != nil}
+			pool.Rollout = &swarm.RolloutStatus{Moved: r.Moved, Total: r.Total, RollingBack: r.Back}
 		}
 		if s.Passed != nil {
 			pool.Probation = &swarm.ProbationStatus{Passed: *s.Passed}

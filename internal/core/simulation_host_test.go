@@ -88,6 +88,7 @@ func (w *world) spec(name string) *spec {
 	if has(15) {
 		p.Slots = swarm.NoSlots
 	}
+	p.NoRollback = has(15) && !p.RollBackLate
 	p.tied = has(50)
 	p.mute = p.tied && w.chance(30) && (p.hooked || p.HeartbeatTimeout == 0 && p.MaxMemory == 0)
 	return p

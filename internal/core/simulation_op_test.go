@@ -27,6 +27,7 @@ type opFacts struct {
 	file      map[string]*spec // of an Apply
 	events    int              // that it made at once
 	ended     bool
+	wakes     bool // it is the Start of a pool on demand
 	runs      bool // it waits for the run of a job
 
 	refusal    error // what it must end with
@@ -76,7 +77,7 @@ func (k *checker) passBookmark() {
 		return
 	}
 	k.open = append(k.open, op)
-	k.amended = k.amended || op.verb == step.Update || op.verb == step.Scale || op.verb == step.Remove
+	k.amended = k.amended || op.verb == step.Update || op.verb == step.Scale || op.verb == step.Remove || op.verb == step.Rollback
 	gone := func(name string) bool { return k.pool(name) == nil || k.pool(name).removing }
 	op.before = k.started
 	if p != nil {
@@ -102,7 +103,7 @@ func (k *checker) passBookmark() {
 		if slices.ContainsFunc(op.spec.Needs, func(name string) bool { return name != op.pool && gone(name) }) {
 			op.refusal = swarm.ErrUnknownPool
 		}
-		op.mayRefuse = len(op.spec.Needs) > 0 || !op.spec.needable() // for a cycle, or a pool that may not be needed
+		op.mayRefuse = p != nil && p.leaving != nil || len(op.spec.Needs) > 0 || !op.spec.needable() // for a Rollback, for a cycle, or a pool that may not be needed
 		if !gone(op.pool) && !p.want.lost && p.refused.is(op.spec) {
 			k.checkRetry(p, op)
 		}
@@ -110,12 +111,14 @@ func (k *checker) passBookmark() {
 		op.refusal = swarm.ErrUnknownPool
 	case op.verb == step.RunNow, p.want.job() && (op.verb == step.Restart || op.verb == step.RestartSlot):
 		op.runs = p.want.job() && p.size > 0 && (op.verb != step.RestartSlot || op.number < p.size)
-		op.mayRefuse = !op.runs
+		op.mayRefuse, p.runAnyway = !op.runs, p.runAnyway || op.runs
 		for n, s := range p.slots[:p.size] {
 			if op.runs && (op.verb == step.Restart || op.verb == step.RestartSlot && n == op.number) {
 				s.beginAnew()
 			}
 		}
+	case op.verb == step.Sleep || op.verb == step.Rollback:
+		op.mayRefuse = true
 	case op.verb == step.RestartSlot:
 		op.mayRefuse = op.number >= p.size
 	case op.verb == step.Remove:
@@ -144,11 +147,13 @@ func (k *checker) leaveCall(op *opFacts) {
 		op.must(op.verb == step.Relay || p.paused == (op.verb == step.Pause), "is ignored")
 		op.fulfilled, k.due = true, append(k.due, op)
 	case op.verb == step.Verdict:
+	case op.verb == step.Stop || op.verb == step.Start || op.verb == step.Sleep || op.verb == step.Rollback:
+		accepted = k.operate(p, op)
 	case op.runs:
 		op.must(p.running, "begins no run")
 	case op.verb == step.Scale:
-		op.must(p.size == op.number, "does not apply at once")
-		op.metFailure, op.fulfilled = p.hasFailedSlot(), p.want.job()
+		op.must(p.size == op.number || p.stopped, "does not apply at once")
+		op.metFailure, op.fulfilled, p.scaled = p.hasFailedSlot(), p.want.job() || p.stopped, true
 	case op.verb == step.Remove:
 		accepted = p.removing
 		for _, d := range k.pools {
@@ -163,10 +168,10 @@ func (k *checker) leaveCall(op *opFacts) {
 		return
 	}
 	op.mayRefuse = false
-	if op.verb == step.Update {
+	if op.verb == step.Update || op.verb == step.Rollback {
 		p.unborn, p.turnKnown, p.applied = false, false, false
 	}
-	if op.verb == step.Update || op.verb == step.Scale || op.verb == step.Remove {
+	if slices.Contains([]step.Verb{step.Update, step.Scale, step.Remove, step.Stop, step.Start, step.Sleep, step.Rollback}, op.verb) {
 		for _, earlier := range k.open {
 			earlier.overtaken = earlier.overtaken || earlier != op && earlier.pool == op.pool
 		}
@@ -191,8 +196,8 @@ func (k *checker) opsSee(p *replayedPool, e *swarm.Event) {
 		case swarm.KindRolloutFailed, swarm.KindRollbackFailed:
 			op.failed = op.failed || op.rolling
 		case swarm.KindRollingBack:
-			op.rolling = op.rolling && (p.rollingOut || p.outcome != swarm.KindProbationFailed)
-			op.failed = op.failed || op.rolling
+			op.rolling = op.rolling && (p.rollingOut || op == k.call || e.Reason == "" && p.outcome != swarm.KindProbationFailed)
+			op.failed = op.failed || op.rolling && e.Reason == ""
 		case swarm.KindRolloutDone, swarm.KindRolledBack:
 			op.rolledBack = op.rolledBack || e.Kind == swarm.KindRolledBack || op.failed && op.rolling
 			op.fulfilled = op.fulfilled || op.rolling && k.holds(op, p)
@@ -229,8 +234,15 @@ func (k *checker) allOn(p *replayedPool, ok func(*spec) bool) bool {
 
 // holds reports whether the pool is as the call asked.
 func (k *checker) holds(op *opFacts, p *replayedPool) bool {
-	if op.verb == step.Update && op.spec.Slots > 0 && op.spec.Slots != p.size && !op.overtaken {
+	if op.verb == step.Update && op.spec.Slots > 0 && op.spec.Slots != p.size && !op.overtaken && !p.stopped {
 		return false
+	}
+	switch op.verb {
+	case step.Rollback:
+		return k.allOn(p, func(s *spec) bool { return s == p.want })
+	case step.Start:
+		return op.wakes || p.want.job() || !slices.ContainsFunc(p.slots[:p.size], func(s *replayedSlot) bool { return !s.satisfied })
+	default:
 	}
 	if p.want.job() {
 		return op.verb != step.Scale || p.size == op.number
@@ -264,7 +276,7 @@ func (k *checker) holds(op *opFacts, p *replayedPool) bool {
 func (k *checker) reviewOps() {
 	for _, op := range k.open {
 		op.metFailure = op.metFailure || op.target != nil && k.call == nil && k.stuck(op.target, 0)
-		if (op.verb == step.Scale || op.reaffirms && !op.rolling) && op.refusal == nil && !op.fulfilled && op != k.call {
+		if (op.verb == step.Scale || op.verb == step.Start || op.reaffirms && !op.rolling) && op.refusal == nil && !op.fulfilled && op != k.call {
 			op.fulfilled = k.holds(op, op.target)
 		}
 	}
@@ -315,12 +327,19 @@ func (k *checker) endOp(result step.Result) {
 	case errors.Is(err, swarm.ErrSuperseded):
 		k.reach("an Op that is superseded", true)
 		op.must(op.overtaken, "is superseded by nothing")
+	case op.wakes:
+		k.reach("a Start that fails to wake its pool", true)
+	case errors.Is(err, swarm.ErrUnproved):
+		k.reach("a release that is unproved", true)
+		op.must(op.verb == step.Verdict && (op.target.size == 0 || op.target.want.IdleTimeout > 0), "calls a release unproved that can be tried")
+	case errors.Is(err, swarm.ErrRolledBack):
+		op.must(op.verb == step.Verdict && op.target.leaving != nil, "tells of a Rollback that nobody called")
 	case errors.Is(err, swarm.ErrGaveUp):
 		k.reach("an Op behind a slot that gave up", true)
 		op.must(op.reaffirms || op.verb == step.Verdict || op.metFailure || k.stopping || k.stuck(op.target, 0), "tells of a need that has not given up")
 	case failure == nil:
 		op.must(false, "ends with an error of no known kind")
-	case op.verb != step.Scale && !op.reaffirms:
+	case op.verb != step.Scale && op.verb != step.Start && !op.reaffirms:
 		k.reach("an Op that is rolled back", failure.RolledBack)
 		op.must(op.failed, "tells of a failure that was not its own")
 		op.must(!failure.RolledBack || op.rolledBack, "tells of a rollback that did not end")
@@ -338,6 +357,6 @@ func (op *opFacts) replaces(ch *childFacts) bool {
 	case op.reaffirms:
 		return ch.spec.Version != op.spec.Version && !op.overtaken
 	default:
-		return op.verb == step.Restart || op.verb == step.Update || op.verb == step.Remove
+		return op.verb == step.Restart || op.verb == step.Update || op.verb == step.Remove || op.verb == step.Stop || op.verb == step.Sleep
 	}
 }

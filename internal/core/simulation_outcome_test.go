@@ -73,6 +73,7 @@ func (w *world) storySpec(d doom) *spec {
 	s.doom, s.Slots, s.Version, s.print = d, 0, "", ""
 	s.Policy, s.GiveUpAfter, s.Critical, s.MaxAge = oneOf(w, swarm.Always, swarm.OnFailure), 0, false, 0
 	s.ReadyTimeout, s.Probation, s.RollBackLate = 5*time.Second, time.Minute, true
+	s.NoRollback = false
 	if d == exitsAtOnce {
 		s.Policy = swarm.OnFailure
 	}

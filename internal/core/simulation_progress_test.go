@@ -29,6 +29,9 @@ func (w *world) heal() {
 		if p.paused {
 			w.send(&call{verb: step.Resume, pool: p.name})
 		}
+		if p.stopped {
+			w.send(&call{verb: step.Start, pool: p.name})
+		}
 	}
 	w.advanceBy(w.now)
 	w.recover()
@@ -99,7 +102,7 @@ func (w *world) converge() {
 	k.must(len(k.pools) == len(file), "the swarm has other pools than were declared")
 	for _, p := range k.pools {
 		s := file[p.name]
-		k.must(p.want.same(s) && p.size == max(s.Slots, 1) && !w.core.pending(p.name), "a pool is not as it was declared")
+		k.must(p.want.same(s) && (p.size == max(s.Slots, 1) || p.scaled) && !w.core.pending(p.name), "a pool is not as it was declared")
 	}
 	w.recover()
 	again := w.apply(file)

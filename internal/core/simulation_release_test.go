@@ -98,10 +98,16 @@ func (k *checker) beginUpdate(p *replayedPool, next *spec) {
 	} else if old.worked {
 		p.proved = false // its needs may go
 	}
+	for _, s := range p.specs { // the host may be going back, and then the pool does not come forward again
+		if s.identity(next.applied).names(next) {
+			p.serving, p.proved = nil, false
+		}
+	}
 	if !p.refused.is(next) {
 		p.refused = refusal{}
 	}
 	p.want, p.updating, p.failed = next, true, false
+	k.revoke(p)
 	next.watched, next.leastProbation = !next.task(), next.Probation
 }
 
@@ -116,6 +122,7 @@ func (p *replayedPool) settle() {
 func (p *replayedPool) stay() {
 	if s := p.want; p.justFailed {
 		p.justFailed, p.proved = false, false
+		p.forgetProbations()
 		s.failed, s.watched = true, !s.task() && s.Probation > 0
 		for n, slot := range p.slots {
 			if slot.rest == swarm.Done { // it has passed for good, also if it is revived
@@ -125,7 +132,17 @@ func (p *replayedPool) stay() {
 	}
 }
 
+// forgetProbations is for a pool that will not go back by itself.
+func (p *replayedPool) forgetProbations() {
+	for _, s := range p.specs {
+		s.watched = false
+	}
+}
+
 func (p *replayedPool) pass() {
+	if p.want.worked {
+		p.forgetProbations()
+	}
 	if p.want.watched, p.want.failed = false, false; p.refused.is(p.want) {
 		p.refused = refusal{}
 	}
@@ -189,8 +206,7 @@ func (k *checker) failProbation(p *replayedPool, e *swarm.Event) {
 // reaffirm follows an Update to the wanted version.
 func (k *checker) reaffirm(p *replayedPool, op *opFacts) {
 	want, next := p.want, op.spec
-	differs := next.print != want.print || next.task() != want.task() || next.job() != want.job() ||
-		want.mute && !next.hooked && (next.HeartbeatTimeout > 0 || next.MaxMemory > 0)
+	differs := next.print != want.print || next.task() != want.task() || next.job() != want.job()
 	unknown := slices.ContainsFunc(next.Needs, func(name string) bool { return k.pool(name) == nil || k.pool(name).removing })
 	if op.dropped {
 		k.reach("a version that is given to another runner", differs)
@@ -200,7 +216,7 @@ func (k *checker) reaffirm(p *replayedPool, op *opFacts) {
 	}
 	op.must(!differs && !unknown, "is taken up, and should be refused")
 	p.stay()
-	p.failed = false
+	p.failed, p.left, want.mute = false, nil, next.mute
 }
 
 // reconfigure follows a change of the wanted spec's settings.
@@ -215,6 +231,7 @@ func (k *checker) reconfigure(p *replayedPool, next *spec) {
 	p.needed = append(p.needed, want.Needs...)
 	want.earlierSurge, want.earlierAttempts = want.mostSurge(), want.mostAttempts()
 	want.Pool, want.leastProbation = next.Pool, min(want.leastProbation, next.Probation)
+	k.revoke(p)
 	for _, s := range p.slots {
 		s.streak, s.madeWay = 0, false
 	}

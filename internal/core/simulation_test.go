@@ -20,7 +20,7 @@ import (
 //     has the callers, job the Schedules, and handover replaces the program.
 //   - The driver stands where package swarm does. Only it reads the core's state.
 //   - The replay rebuilds the status from the events, and the checker holds each step to the rules,
-//     with its parts in op, release, apply, demand, lease, job and handover.
+//     with its parts in op, release, apply, demand, lease, job, operator and handover.
 //   - In progress the faults stop, and all that was asked for must come about. Many lives then end
 //     with a story whose outcome is known.
 
@@ -61,6 +61,10 @@ var simMilestones = []string{
 	"a rollout that waited for a need", "a removal that waited", "a pool that is held up", "an Apply that succeeds",
 	"an Apply that is superseded", "an Apply that joins another", "an Apply that changes nothing", "a run after a step back",
 	"a Schedule that misbehaves", "a job on time", "a kill at the end of a share",
+
+	string(swarm.KindPoolStopped), string(swarm.KindPoolStarted), string(swarm.KindRefused), "a Rollback", "a Rollback of a release that has passed",
+	"an Update to the release that serves", "a release that may not start again", "a run of a paused job", "a release that is unproved",
+	"a Start that fails to wake its pool",
 
 	string(swarm.KindHandingOver), string(swarm.KindHandoverFailed), string(swarm.KindHandedOver),
 	"a stop for a handover", "a hook that is called again", "a handover that is hopeless", "a handover that has to rest again",

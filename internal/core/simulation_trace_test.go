@@ -13,7 +13,7 @@ import (
 
 var (
 	simVerbs = [...]string{
-		"Restart", "RestartSlot", "Update", "Scale", "Remove", "Pause", "Resume", "Signal", "Verdict", "Shutdown", "Kill", "Apply", "RunNow",
+		"Restart", "RestartSlot", "Update", "Scale", "Remove", "Pause", "Resume", "Signal", "Verdict", "Shutdown", "Kill", "Apply", "RunNow", "Rollback", "Stop", "Start", "Sleep",
 		"Tell", "Rest", "Abort", "Adopt",
 	}
 	simReports = [...]string{"ready", "heartbeat", "pid", "memory", "status", "extend", "warning", "died", "exit", "served", "released", "work", "use"}
@@ -96,7 +96,7 @@ func describeSpec(s *spec) string {
 		"Attempts=", s.Attempts, "Settle=", s.Settle, "StopFirst=", s.StopFirst, "GiveUpAfter=", s.GiveUpAfter,
 		"Critical=", s.Critical, "OneForAll=", s.OneForAll, "RestForOne=", s.RestForOne, "MaxAge=", s.MaxAge,
 		"MaxMemory=", s.MaxMemory, "HeartbeatTimeout=", s.HeartbeatTimeout, "Serve=", s.hooked,
-		"Probation=", s.Probation, "RollBackLate=", s.RollBackLate, "print=", s.print, "doom=", s.doom,
+		"Probation=", s.Probation, "RollBackLate=", s.RollBackLate, "NoRollback=", s.NoRollback, "print=", s.print, "doom=", s.doom,
 		"tied=", s.tied, "IdleTimeout=", s.IdleTimeout, "Limit=", s.Limit.Name, "×", s.Limit.Pools, "Schedule=", s.period)
 }
 

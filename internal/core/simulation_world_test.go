@@ -87,6 +87,11 @@ func newWorld(seed uint64, reached map[string]int) *world {
 			w.verbs = append(w.verbs, v)
 		}
 	}
+	for _, verbs := range [][]step.Verb{{step.Stop, step.Start, step.Start}, {step.Start, step.Sleep}, {step.Rollback, step.Rollback}} {
+		if w.chance(40) {
+			w.verbs = append(w.verbs, verbs...)
+		}
+	}
 	w.verbs = append(w.verbs, slices.Repeat([]step.Verb{step.Apply}, oneOf(w, 0, 0, 2, 30))...)
 	if slices.Contains(w.verbs, step.Pause) {
 		w.verbs = append(w.verbs, step.Resume, step.Resume)

@@ -104,7 +104,7 @@ func TestNoSlotsMeansNoneInEveryCall(t *testing.T) {
 		for _, empty := range []func() *swarm.Op{
 			func() *swarm.Op { return r.Update(web("1", swarm.NoSlots, idles)) },
 			func() *swarm.Op { return r.Update(web("2", swarm.NoSlots, idles)) },
-			func() *swarm.Op { return r.Apply(web("3", swarm.NoSlots, idles)) },
+			func() *swarm.Op { r.Apply(web("3", 1, idles)); return r.Apply(web("3", swarm.NoSlots, idles)) },
 			func() *swarm.Op { return r.Scale("web", swarm.NoSlots) },
 		} {
 			assert.Empty(t, r.slots("web"))

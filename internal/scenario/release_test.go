@@ -70,15 +70,20 @@ func TestSameVersionWithAnotherFingerprintChangesNothing(t *testing.T) {
 				`swarm: pool "web": version "v1" is in use, and this Update has another Runner; give it a Version of its own`)
 		}
 		assert.NoError(t, r.Wait(r.Update(web("v1", 1, running("healthy")))))
-		assert.Empty(t, r.story())
+		assert.Equal(t, []string{"0s refused web"}, r.story())
 	})
 }
 
-func TestSameVersionCannotAskAFuncForHeartbeats(t *testing.T) {
+func TestSameVersionWithAnotherFuncHoldsFromTheNextStart(t *testing.T) {
 	onRig(t, one(web("v1", 1, swarm.Func(untilStopped))), func(t *testing.T, r *rig) {
-		p := web("v1", 1, swarmtest.Behavior{Heartbeat: time.Second})
-		p.HeartbeatTimeout = time.Minute
-		assert.ErrorContains(t, r.Wait(r.Update(p)), "another Runner")
+		script := swarmtest.NewScript(swarmtest.Behavior{Heartbeat: time.Second})
+		p := web("v1", 1, script)
+		p.HeartbeatTimeout = 5 * time.Second
+		require.NoError(t, r.Wait(r.Update(p)))
+		r.Advance(time.Minute)
+		assert.Empty(t, script.Live(), "the Func runs on, and is asked for no heartbeat")
+		require.NoError(t, r.Wait(r.Restart("web")))
+		assert.Len(t, script.Live(), 1)
 	})
 }
 

@@ -29,7 +29,7 @@ import (
 //	update POOL
 //	apply POOL; POOL …
 //	restart NAME [SLOT], scale NAME SLOTS, remove NAME, pause NAME, resume NAME
-//	signal NAME, verdict NAME, run NAME, shutdown, kill
+//	signal NAME, verdict NAME, run NAME, rollback NAME, stop NAME, start NAME, sleep NAME, shutdown, kill
 //	acquire NAME         a caller, who waits until it has a lease or an error
 //	release CALLER
 //	child ID REPORT      see puppet.report
@@ -161,6 +161,14 @@ func (s *stage) do(words []string) {
 		s.ops = append(s.ops, s.swarm.Signal(args[0], os.Interrupt))
 	case "verdict":
 		s.ops = append(s.ops, s.swarm.Verdict(args[0]))
+	case "rollback":
+		s.ops = append(s.ops, s.swarm.Rollback(args[0]))
+	case "stop":
+		s.ops = append(s.ops, s.swarm.Stop(args[0]))
+	case "start":
+		s.ops = append(s.ops, s.swarm.Start(args[0]))
+	case "sleep":
+		s.ops = append(s.ops, s.swarm.Sleep(args[0]))
 	case "run":
 		s.ops = append(s.ops, s.swarm.RunNow(args[0]))
 	case "acquire":

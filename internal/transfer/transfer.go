@@ -34,6 +34,8 @@ type Swarm[C, R any] interface {
 	// Resume undoes Halt, and Abort that and Rest.
 	Resume()
 	Abort(why error)
+	// Refuse tells of a handover that has failed before Rest.
+	Refuse(why error)
 }
 
 // Host is what a swarm asks of the handover.

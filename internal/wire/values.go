@@ -18,18 +18,18 @@ var (
 
 // Release is a step.Release, and what its pool knows of it.
 type Release struct {
-	ID                                                        step.ReleaseID
-	Pool, Version, Fingerprint                                string
-	Mute, Scheduled, Lost, Applied, Serves                    bool
-	Slots, GiveUpAfter, Surge, Attempts                       int
-	Needs                                                     []string
-	Policy                                                    uint8
-	Delays                                                    Delays
-	ReadyTimeout, StopTimeout, DrainTimeout, HeartbeatTimeout time.Duration
-	Settle, ProbationTime, MaxAge, IdleTimeout                time.Duration
-	MaxMemory                                                 int64
-	Limit                                                     Limit
-	Critical, StopFirst, RollBackLate, OneForAll, RestForOne  bool
+	ID                                                                   step.ReleaseID
+	Pool, Version, Fingerprint                                           string
+	Mute, Scheduled, Lost, Applied, Serves                               bool
+	Slots, GiveUpAfter, Surge, Attempts                                  int
+	Needs                                                                []string
+	Policy                                                               uint8
+	Delays                                                               Delays
+	ReadyTimeout, StopTimeout, DrainTimeout, HeartbeatTimeout            time.Duration
+	Settle, ProbationTime, MaxAge, IdleTimeout                           time.Duration
+	MaxMemory                                                            int64
+	Limit                                                                Limit
+	Critical, StopFirst, RollBackLate, NoRollback, OneForAll, RestForOne bool
 
 	Record    uint8
 	Probation *Probation
@@ -57,7 +57,7 @@ func FromRelease(r *step.Release) *Release {
 		ReadyTimeout: r.ReadyTimeout, StopTimeout: r.StopTimeout, DrainTimeout: r.DrainTimeout, HeartbeatTimeout: r.HeartbeatTimeout,
 		Surge: r.Surge, Attempts: r.Attempts, Settle: r.Settle, ProbationTime: r.ProbationTime, MaxAge: r.MaxAge, MaxMemory: r.MaxMemory,
 		IdleTimeout: r.IdleTimeout, Limit: Limit(r.Limit),
-		StopFirst: r.StopFirst, RollBackLate: r.RollBackLate, OneForAll: r.OneForAll, RestForOne: r.RestForOne,
+		StopFirst: r.StopFirst, RollBackLate: r.RollBackLate, NoRollback: r.NoRollback, OneForAll: r.OneForAll, RestForOne: r.RestForOne,
 	}
 }
 
@@ -71,7 +71,7 @@ func (r *Release) Value() step.Release {
 			ReadyTimeout: r.ReadyTimeout, StopTimeout: r.StopTimeout, DrainTimeout: r.DrainTimeout, HeartbeatTimeout: r.HeartbeatTimeout,
 			Surge: r.Surge, Attempts: r.Attempts, Settle: r.Settle, ProbationTime: r.ProbationTime, MaxAge: r.MaxAge, MaxMemory: r.MaxMemory,
 			IdleTimeout: r.IdleTimeout, Limit: step.Limit(r.Limit),
-			StopFirst: r.StopFirst, RollBackLate: r.RollBackLate, OneForAll: r.OneForAll, RestForOne: r.RestForOne,
+			StopFirst: r.StopFirst, RollBackLate: r.RollBackLate, NoRollback: r.NoRollback, OneForAll: r.OneForAll, RestForOne: r.RestForOne,
 		},
 	}
 }

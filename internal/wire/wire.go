@@ -62,12 +62,14 @@ type Pool struct {
 	Job           *Job
 
 	Size, Restarts int
+	Sizing         Sizing
 	Slots          []*Slot
 	Blocked        []int
 	Oversized      step.ReleaseID
 
 	Releases                []*Release
-	Want                    Generation
+	Want, Earlier           Generation
+	Left                    *Identity
 	Fallbacks               []Generation
 	LastGeneration, Started int
 	Rollout                 *Rollout
@@ -90,6 +92,12 @@ func (p *Pool) Children(yield func(*Child) bool) {
 type (
 	// Timer has Never if it is not set.
 	Timer struct{ At step.Instant }
+
+	// Sizing is where the size comes from.
+	Sizing struct {
+		Declared, Resume int
+		Scaled, Stopped  bool
+	}
 
 	// Demand has the Phase 0 for a pool that does not run on demand.
 	Demand struct {

@@ -87,7 +87,9 @@ func (g *goal) pursue() {
 	g.stage = pursued
 	g.pool.Touch()
 	tellBlocked(g.pool)
-	g.plan.Update(updateTo(g.release))
+	call := updateTo(g.release)
+	g.plan.Update(call)
+	g.plan.pools.Tell(call)
 }
 
 func (g *goal) letStart() {

@@ -54,6 +54,10 @@ func (pl *Plan) Update(call *step.Call) {
 		return
 	}
 	pl.overrule(p, call)
+	if stays && p.Deployment().Serves(r) {
+		p.Deployment().Return(call)
+		same = true
+	}
 	if same {
 		p.Deployment().Reaffirm(call)
 	} else {
@@ -65,9 +69,19 @@ func (pl *Plan) Update(call *step.Call) {
 func (pl *Plan) Scale(p *pool.Pool, call *step.Call) {
 	pl.amend()
 	if g := pl.goals[p]; g.at(queued) {
-		g.release.Slots = cmp.Or(call.Number, step.NoSlots)
+		p.Declare(g.release.Size(1))
 	}
 	p.Scale(call)
+}
+
+// Rollback takes that call.
+func (pl *Plan) Rollback(p *pool.Pool, call *step.Call) {
+	if err := p.Deployment().CheckRollback(); err != nil {
+		pl.pools.Refuse(call, err)
+		return
+	}
+	pl.overrule(p, call)
+	p.Deployment().Rollback(call)
 }
 
 // Remove takes that call.
@@ -90,7 +104,7 @@ func (pl *Plan) Remove(p *pool.Pool, call *step.Call) {
 	pl.tellNeeds(p)
 }
 
-// overrule lets the host's Update or Remove go before what an Apply has yet to do to the pool,
+// overrule lets the host's Update, Rollback or Remove go before what an Apply has yet to do to the pool,
 // which is nil if it is new. The pools that follow it go on only if it comes to the declared
 // release after all.
 func (pl *Plan) overrule(p *pool.Pool, call *step.Call) {

@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"container/list"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -16,7 +18,9 @@ type demand struct {
 	phase     demandPhase
 	idleSince step.Instant // when it was last in use, by a lease or a dependant
 	turn      uint64       // orders the pools by when they were queued, or woken
+	share     step.Limit   // as it was when the pool joined limit
 	limit     *limit
+	inQueue   *list.Element
 	timer     step.Timer
 }
 
@@ -44,7 +48,9 @@ func (d *demand) duty() duty { return duties[d.phase] }
 func (d *demand) enter(to demandPhase) {
 	p := d.pool
 	p.set.lastTurn++
+	d.limit.unlist(d)
 	d.phase, d.turn = to, p.set.lastTurn
+	d.limit.list(d)
 	for _, s := range p.wantedSlots() {
 		s.touch()
 	}
@@ -56,7 +62,7 @@ func (d *demand) enter(to demandPhase) {
 
 func (d *demand) leave() {
 	d.enter(notOnDemand)
-	d.joinLimit("")
+	d.joinLimit(step.Limit{})
 	d.pool.swarm.Set(&d.timer, step.Never)
 }
 
@@ -70,7 +76,13 @@ func (p *Pool) restartIdleTime() {
 
 func (d *demand) usedUntil(t step.Instant) { d.idleSince = max(d.idleSince, t) }
 
-func (d *demand) use() step.Use { return d.pool.routing.use }
+// use counts a Start as a caller that waits.
+func (d *demand) use() step.Use {
+	if d.pool.waits.has(untilServing) {
+		return step.UseWaiting
+	}
+	return d.pool.routing.use
+}
 
 // needed reports whether a dependant runs, or is about to.
 func (d *demand) needed() bool { return slices.ContainsFunc(d.pool.links.dependants, (*Pool).hasWork) }
@@ -142,7 +154,7 @@ func (d *demand) mayRetire() bool {
 	if d.phase != awake || p.Ending() || p.parking() || d.needed() {
 		return false
 	}
-	return !p.deployment.Rolling() && !p.windingDown() || p.paused || p.links.unmet(p.want()) != nil
+	return !p.deployment.Rolling() && !p.windingDown() || p.pausing == paused || p.links.unmet(p.want()) != nil
 }
 
 // runsAnything includes abandoned children, which hold on to whatever a limit stands for.
@@ -161,6 +173,22 @@ func (d *demand) canWake() bool {
 func (d *demand) wake() {
 	d.enter(awake)
 	d.pool.emit(step.Waking)
+}
+
+func (p *Pool) sleep(call *step.Call) error {
+	d := p.demand()
+	if d == nil {
+		return errors.New("it has no IdleTimeout; use Stop")
+	}
+	if i := slices.IndexFunc(p.links.dependants, (*Pool).hasWork); i >= 0 {
+		return fmt.Errorf("cannot sleep while needed by %q", p.links.dependants[i].name)
+	}
+	p.waits.end(untilServing, p.SupersededBy(call.Name()))
+	if d.phase == awake {
+		d.retire(stopSleep)
+	}
+	p.waits.add(call, untilChildrenGone, nil)
+	return nil
 }
 
 // retire keeps each slot's streak, so that callers cannot hurry a pool that cannot start.
@@ -206,6 +234,7 @@ func (d *demand) exited(m *member, relied bool, why *step.Cause) time.Duration {
 
 func (d *demand) turnAway(err error) {
 	p := d.pool
+	p.waits.end(untilServing, step.PoolError(p.name, err))
 	if d.use() == step.UseWaiting {
 		p.routing.fail(err)
 	}

@@ -15,6 +15,7 @@ type Deployment struct {
 	releases  []*release
 	want      generation
 	fallbacks []generation // what it may go back to, the newest last: see keepAsFallback
+	earlier   generation   // the last of those that had worked, once the rules no longer go back to it but the host may
 	rollout   *rollout
 
 	lastGeneration int // a rollback lowers want, but no number is given to two releases
@@ -24,6 +25,7 @@ type Deployment struct {
 	verdict  *step.Failure // why the latest Update was rolled back
 	unmended *step.Failure // left slots as they were; kept until the pool comes right or has a new aim
 	refusal  refusal
+	left     *step.Identity // of the release that the host has rolled back, until it declares another
 }
 
 // Outcome is the latest event that told how a rollout or a probation ended.
@@ -133,7 +135,7 @@ func (d *Deployment) conclude(kind step.Kind, f *step.Failure) {
 
 // forgetPast is for a pool that begins anew.
 func (d *Deployment) forgetPast() {
-	d.last, d.verdict, d.unmended, d.refusal = Outcome{}, nil, nil, refusal{}
+	d.last, d.verdict, d.unmended, d.refusal, d.left = Outcome{}, nil, nil, refusal{}, nil
 }
 
 // reviewUnmended forgets the failure of a rollout if the pool has come right by itself.
@@ -162,7 +164,7 @@ func (d *Deployment) sweep() {
 		uses := func(s *slot) bool {
 			return is(s.target) || s.child != nil && is(s.child.generation) || s.other != nil && is(s.other.generation)
 		}
-		if is(d.want) || d.rollout != nil && is(d.rollout.from) || slices.ContainsFunc(d.fallbacks, is) || slices.ContainsFunc(d.pool.slots, uses) {
+		if is(d.want) || is(d.earlier) || d.rollout != nil && is(d.rollout.from) || slices.ContainsFunc(d.fallbacks, is) || slices.ContainsFunc(d.pool.slots, uses) {
 			return false
 		}
 		d.pool.swarm.Discard(&r.Release)

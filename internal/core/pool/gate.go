@@ -32,7 +32,7 @@ const (
 // gate is that of all the pool's slots, for a child of the generation.
 func (p *Pool) gate(g generation) gate {
 	switch {
-	case p.paused:
+	case p.pausing == paused:
 		return gate{hold: holdPaused}
 	case g.Lost:
 		return gate{hold: holdLost}

@@ -120,6 +120,9 @@ func (d *Deployment) adopt(bequests map[step.ReleaseID]step.Bequest) {
 		}
 	}
 	d.fallbacks = slices.DeleteFunc(d.fallbacks, func(g generation) bool { return g.Lost })
+	if d.earlier.release != nil && d.earlier.Lost {
+		d.earlier = generation{}
+	}
 	if d.want.Lost {
 		d.refusal = refusal{} // there is nothing else to run
 	}

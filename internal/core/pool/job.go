@@ -41,7 +41,7 @@ func (p *Pool) InRun() bool { return p.job() != nil && p.job().run != nil }
 // roll leaves a run that is going on alone. The next child is of the new release.
 func (j *job) roll(p *Pool, call *step.Call) {
 	p.emit(step.RolloutStarted).Reason = call.Name()
-	p.setSize(call.Release.Size(p.size))
+	p.setSize(p.sizeFor(call.Release, p.size))
 	for _, s := range p.wantedSlots() {
 		s.target = p.want()
 		s.touch()
@@ -58,7 +58,7 @@ func (j *job) restart(p *Pool, call *step.Call) error {
 	slots, reason := p.wantedSlots(), "RunNow"
 	switch {
 	case p.size == 0:
-		return errNoSlots
+		return p.whyNoSlots()
 	case call.Verb == step.RestartSlot:
 		if err := p.checkSlot(call.Number); err != nil {
 			return err
@@ -75,6 +75,10 @@ func (j *job) restart(p *Pool, call *step.Call) error {
 	}
 	if j.run == nil || call.Verb != step.RunNow {
 		j.beginRun(slots, reason)
+	}
+	if p.pausing == paused {
+		p.pausing = pausedAfterRun
+		p.Unblock()
 	}
 	p.waits.add(call, untilRunEnds, nil)
 	return nil
@@ -121,7 +125,7 @@ func (j *job) advance() {
 	}
 	switch due := j.timetable.review(); {
 	case !due || p.size == 0:
-	case p.paused:
+	case p.pausing != unpaused:
 		p.emit(step.RunSkipped).Reason = "the pool is paused"
 	case j.run != nil:
 		p.emit(step.RunSkipped).Reason = "the last run has not ended"
@@ -144,6 +148,9 @@ func (j *job) endRun() {
 		return
 	}
 	j.run, j.lastRun, run.Ended = nil, run, p.swarm.Wall
+	if p.pausing == pausedAfterRun {
+		p.pausing = paused
+	}
 	if run.Failure != nil {
 		p.emitFailure(step.RunFailed, run.Failure)
 	} else {

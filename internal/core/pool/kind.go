@@ -72,7 +72,7 @@ func (p *Pool) adoptKind(first demandPhase) {
 			p.become(newDemand(p))
 			p.demand().enter(first)
 		}
-		p.demand().joinLimit(r.Limit.Name)
+		p.demand().joinLimit(r.Limit)
 	}
 }
 

@@ -2,63 +2,110 @@ package pool
 
 import (
 	"cmp"
+	"container/list"
+	"maps"
+	"math"
 	"slices"
 
 	"github.com/swarm/swarm/internal/core/step"
 )
 
-// limit is the pools on demand that share a swarm.Limit.
+// limit is the pools on demand that share a swarm.Limit. Those that sleep cost it nothing.
 type limit struct {
 	name    string
-	members []*demand // as their pools were added
+	sizes   map[int]int // how many of its pools give each number for Limit.Pools
+	queue   list.List   // of the *demand that are queued, by their turn
+	running []*demand   // that are awake or retiring
 }
 
-// joinLimit moves the pool to the limit of that name, or out of any.
-func (d *demand) joinLimit(name string) {
+// joinLimit moves the pool to that limit, or with the zero Limit out of any.
+func (d *demand) joinLimit(to step.Limit) {
 	limits := d.pool.set.limits
-	if l := d.limit; l != nil && l.name != name {
-		d.limit, l.members = nil, slices.DeleteFunc(l.members, func(other *demand) bool { return other == d })
-		for _, other := range l.members {
-			if other.phase == queued {
-				other.pool.Touch()
-			}
-		}
-		if len(l.members) == 0 {
+	if to == d.share {
+		return
+	}
+	if l := d.limit; l != nil {
+		l.unlist(d)
+		l.sizes[d.share.Pools]--
+		maps.DeleteFunc(l.sizes, func(_, pools int) bool { return pools == 0 })
+		if len(l.sizes) == 0 {
 			delete(limits, l.name)
 		}
+		for other := range l.queued {
+			if !other.pool.Ending() {
+				other.pool.Touch() // which has the limit reviewed
+				break
+			}
+		}
 	}
-	if d.limit == nil && name != "" {
-		l := cmp.Or(limits[name], &limit{name: name})
-		i, _ := slices.BinarySearchFunc(l.members, d, func(a, b *demand) int { return bySerial(a.pool, b.pool) })
-		d.limit, limits[name], l.members = l, l, slices.Insert(l.members, i, d)
+	d.limit, d.share = nil, to
+	if to.Name != "" {
+		d.limit = cmp.Or(limits[to.Name], &limit{name: to.Name, sizes: map[int]int{}})
+		limits[to.Name] = d.limit
+		d.limit.sizes[to.Pools]++
+		d.limit.list(d)
+	}
+}
+
+// list enters a pool by its phase, and unlist takes it out. Both may be called on nil.
+func (l *limit) list(d *demand) {
+	switch {
+	case l == nil:
+	case d.phase == awake || d.phase == retiring:
+		l.running = append(l.running, d)
+	case d.phase == queued:
+		d.inQueue = l.queue.PushBack(d)
+		for before := d.inQueue.Prev(); before != nil && before.Value.(*demand).turn > d.turn; before = d.inQueue.Prev() {
+			l.queue.MoveBefore(d.inQueue, before)
+		}
+	}
+}
+
+func (l *limit) unlist(d *demand) {
+	switch {
+	case l == nil:
+	case d.phase == awake || d.phase == retiring:
+		l.running = slices.DeleteFunc(l.running, func(other *demand) bool { return other == d })
+	case d.phase == queued:
+		l.queue.Remove(d.inQueue)
+	}
+}
+
+func (l *limit) queued(yield func(*demand) bool) {
+	for e := l.queue.Front(); e != nil && yield(e.Value.(*demand)); {
+		e = e.Next()
 	}
 }
 
 // review wakes the queued pools in turn while there is room, and has as many others
 // make way as still wait.
 func (l *limit) review() {
-	var waiting, running []*demand
-	room, ending := len(l.members), 0
-	for _, d := range l.members {
-		room = min(room, d.pool.want().Limit.Pools)
-		switch {
-		case d.phase == queued && d.use() == step.UseWaiting && d.canWake():
+	size := math.MaxInt
+	for n := range l.sizes {
+		size = min(size, n)
+	}
+	var waiting []*demand
+	for d := range l.queued {
+		if d.use() == step.UseWaiting && d.canWake() {
 			waiting = append(waiting, d)
-		case d.phase == retiring || d.phase == awake && d.pool.Ending():
-			ending++
-		case d.phase == awake:
-			running = append(running, d)
+		}
+		if len(waiting) == size { // more could not run if all the others made way
+			break
 		}
 	}
-	room -= len(running) + ending
-	slices.SortFunc(waiting, func(a, b *demand) int { return cmp.Compare(a.turn, b.turn) })
-	for ; room > 0 && len(waiting) > 0; room, waiting = room-1, waiting[1:] {
-		waiting[0].wake()
+	lacking := len(l.running) + len(waiting) - size
+	var staying []*demand
+	if lacking > 0 {
+		staying = slices.DeleteFunc(slices.Clone(l.running), func(d *demand) bool { return d.phase == retiring || d.pool.Ending() })
+		lacking -= len(l.running) - len(staying)
 	}
-	if lacking := len(waiting) - room - ending; lacking > 0 {
-		running = slices.DeleteFunc(running, func(d *demand) bool { return !d.mayMakeWay() })
-		slices.SortFunc(running, byClaim)
-		for _, d := range running[:min(lacking, len(running))] {
+	for i := 0; i < len(waiting) && len(l.running) < size; i++ {
+		waiting[i].wake()
+	}
+	if lacking > 0 {
+		staying = slices.DeleteFunc(staying, func(d *demand) bool { return !d.mayMakeWay() })
+		slices.SortFunc(staying, byClaim)
+		for _, d := range staying[:min(lacking, len(staying))] {
 			d.retire(stopMakeRoom)
 		}
 	}

@@ -33,6 +33,8 @@ const (
 	stopFailed      child.Reason = "the rollout failed"
 	stopCutShort    child.Reason = "the rollout was cut short"
 	stopScaledDown  child.Reason = "scaled down"
+	stopStopped     child.Reason = "the pool is stopped"
+	stopSleep       child.Reason = "Sleep was called"
 	stopRegroup     child.Reason = "a child that it runs with crashed"
 	stopRemoved     child.Reason = "the pool is removed"
 	stopShutdown    child.Reason = "shutdown"

@@ -14,12 +14,13 @@ type Pool struct {
 	name   string
 	serial uint64 // numbers the pools as they are added
 
-	phase  phase
-	timer  step.Timer // holds back the start after a regroup
-	paused bool
-	answer answer
-	dirty  bool
+	phase   phase
+	timer   step.Timer // holds back the start after a regroup
+	pausing pausing
+	answer  answer
+	dirty   bool
 
+	sizing   sizing
 	size     int     // wanted slots
 	slots    []*slot // those past size are retired, and stay until their children end
 	blocked  []int   // slots that could not act: see block
@@ -35,6 +36,15 @@ type Pool struct {
 	waits      waits
 	routing    routing
 }
+
+// pausing is whether Pause has been called.
+type pausing uint8
+
+const (
+	unpaused pausing = iota
+	paused
+	pausedAfterRun // a job that has been asked to run since
+)
 
 // Name is the pool's.
 func (p *Pool) Name() string { return p.name }
@@ -110,6 +120,7 @@ func (p *Pool) open(r *step.Release) {
 	p.deployment.aim(p.deployment.keep(r))
 	p.adoptKind(asleep)
 	size := r.Size(1)
+	p.sizing = sizing{declared: size}
 	p.emit(step.Added).Count = size
 	p.resize(size)
 	p.Touch()
@@ -159,8 +170,9 @@ func (p *Pool) reconcile() {
 	}
 }
 
-// Take takes a call that changes neither the pool's release nor its size.
+// Take takes a call that needs nothing of the plan.
 func (p *Pool) Take(call *step.Call) {
+	var err error
 	switch call.Verb {
 	case step.Verdict:
 		p.waits.add(call, untilVerdict, nil)
@@ -173,21 +185,29 @@ func (p *Pool) Take(call *step.Call) {
 	case step.Pause, step.Resume:
 		p.pause(call.Verb == step.Pause)
 		p.swarm.End(step.Result{Op: call.Op})
+	case step.Stop:
+		p.stop(call)
+	case step.Start:
+		p.start(call)
+	case step.Sleep:
+		err = p.sleep(call)
 	default:
-		if err := p.kind.restart(p, call); err != nil {
-			p.set.Refuse(call, step.PoolError(p.name, err))
-		}
+		err = p.kind.restart(p, call)
+	}
+	if err != nil {
+		p.set.Refuse(call, step.PoolError(p.name, err))
 	}
 }
 
-func (p *Pool) pause(paused bool) {
-	if p.paused == paused {
-		return
+func (p *Pool) pause(on bool) {
+	before := p.pausing
+	p.pausing = unpaused
+	if on {
+		p.pausing = paused
 	}
-	p.paused = paused
-	if paused {
+	if on && before == unpaused {
 		p.emit(step.Paused)
-	} else {
+	} else if !on && before != unpaused {
 		p.emit(step.Resumed)
 		p.Unblock()
 	}

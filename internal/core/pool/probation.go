@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/swarm/swarm/internal/core/step"
@@ -149,14 +150,23 @@ func (d *Deployment) failOutgoing(f *step.Failure) {
 	d.fallbacks = []generation{r.from}
 }
 
-// latestVerdict reports false while the pool's latest Update has none, or is being rolled back.
-func (d *Deployment) latestVerdict() (f *step.Failure, given bool) {
-	switch {
-	case d.verdict != nil:
-		return d.verdict, !d.rollout.is(goingBack)
-	case d.want.failed != nil:
-		return d.want.failed, true
-	default:
-		return nil, d.want.probation == nil && !d.rollout.is(updating)
+// reviewVerdict ends the Ops that wait for that of the pool's latest Update, if there is one or none
+// can be expected.
+func (d *Deployment) reviewVerdict() {
+	p := d.pool
+	switch b := p.links.blocker; {
+	case d.left != nil:
+		p.waits.end(untilVerdict, d.leftError())
+	case d.verdict != nil && !d.rollout.is(goingBack):
+		p.waits.settle(untilVerdict, d.verdict)
+	case d.verdict == nil && (d.want.failed != nil || d.want.probation == nil && !d.rollout.is(updating)):
+		p.waits.settle(untilVerdict, d.want.failed)
+	case b != nil && (b == p || p.Blocked()):
+		p.waits.end(untilVerdict, step.PoolError(b.name, b.whyNotReady()))
+	case d.Rolling():
+	case p.size == 0:
+		p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: nothing was tried, since %w", step.ErrUnproved, p.whyNoSlots())))
+	case p.kind.duty() == dutySleep && p.demand().use() != step.UseWaiting:
+		p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: the pool is asleep", step.ErrUnproved)))
 	}
 }

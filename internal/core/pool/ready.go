@@ -141,7 +141,7 @@ func (set *Set) WhyNoChild(pool string) error {
 	case p == nil:
 		return step.ErrUnknownPool
 	case p.size == 0:
-		return errNoSlots
+		return p.whyNoSlots()
 	case p.kind.duty() == dutySleep:
 		return errors.New("it is asleep")
 	case p.Ready():

@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"cmp"
+
 	"github.com/swarm/swarm/internal/core/child"
 	"github.com/swarm/swarm/internal/core/step"
 )
@@ -9,9 +11,10 @@ import (
 // most, which a later call turns to its own aim. Each slot has its own move.
 type rollout struct {
 	purpose purpose
-	from    generation // what a slot respawns on before its turn, and what a failed Update goes back to; may be none
-	queue   []int      // slots that wait for their turn; some may have stopped waiting
-	held    bool       // a slot is blocked until no other has traitHolding
+	from    generation    // what a slot respawns on before its turn, and what a failed Update goes back to; may be none
+	queue   []int         // slots that wait for their turn; some may have stopped waiting
+	leaves  step.Identity // of a rollback: the release that it goes back from
+	held    bool          // a slot is blocked until no other has traitHolding
 
 	oldSize  int // what a rollback restores
 	shrinkTo int // the size on success; slots from there on are not replaced. 0: as it is
@@ -88,13 +91,10 @@ func (d *Deployment) rollOut(call *step.Call) {
 	}
 	d.verdict = nil
 	d.beginProbation(r.oldSize)
-	// An Update that only waits for old children to end is spared.
 	superseded := p.SupersededBy(call.Name())
-	p.waits.endIf(func(w wait) bool {
-		return w.verb == step.Update && w.until != untilChildrenGone || w.until == untilVerdict
-	}, superseded)
+	p.waits.supersedeUpdates(superseded)
 	d.turnRollout(call, call.Name())
-	if size := d.want.Size(p.size); size != p.size {
+	if size := p.sizeFor(call.Release, p.size); size != p.size {
 		p.waits.end(untilSlotsReady, superseded)
 		if size > 0 && size < p.size {
 			r.shrinkTo = size
@@ -194,6 +194,9 @@ func (d *Deployment) completeRollout() {
 	if r.purpose == goingBack {
 		p.emit(step.RolledBack)
 		d.endRollback(step.RolledBack, rolledBack)
+		if d.verdict == nil {
+			d.acceptRollback()
+		}
 	} else {
 		d.conclude(step.RolloutDone, nil)
 		d.mendIfWhole()
@@ -208,6 +211,7 @@ func (d *Deployment) failRollout(f *step.Failure) {
 		failedToo := func(first *step.Failure) { first.Rollback = f }
 		p.waits.amend(failedToo)
 		d.endRollback(step.RollbackFailed, failedToo)
+		d.last.Failure = cmp.Or(d.last.Failure, f) // the host may have asked for the rollback
 	} else {
 		d.conclude(step.RolloutFailed, f)
 	}

@@ -24,6 +24,7 @@ const (
 	gaveUp
 	needGaveUp
 	finished
+	stopped
 	closing
 )
 
@@ -65,19 +66,25 @@ func (r *routing) review() {
 	if !onDemand {
 		r.use = step.UseNone
 	}
-	var err error
-	switch now {
+	p.swarm.Route(step.Route{Change: step.RouteGate, Pool: p.name, OnDemand: onDemand, Err: now.err(p)})
+}
+
+// err is what a caller gets in place of waiting, or nil.
+func (pr prospect) err(p *Pool) error {
+	switch pr {
 	case closing:
-		err = p.set.noPool(p.name)
+		return p.set.noPool(p.name)
 	case gaveUp:
-		err = step.PoolError(p.name, p.whyNotReady())
+		return step.PoolError(p.name, p.whyNotReady())
 	case needGaveUp:
-		err = p.waitsInVain(p.links.blockedBy())
+		return p.waitsInVain(p.links.blockedBy())
 	case finished:
-		err = step.PoolError(p.name, errors.New("all its slots have finished"))
-	case worthWaiting:
+		return step.PoolError(p.name, errors.New("all its slots have finished"))
+	case stopped:
+		return step.PoolError(p.name, p.whyNoSlots())
+	default:
+		return nil
 	}
-	p.swarm.Route(step.Route{Change: step.RouteGate, Pool: p.name, OnDemand: onDemand, Err: err})
 }
 
 func (r *routing) noteUse(use step.Use, since step.Instant) {
@@ -109,6 +116,8 @@ func (p *Pool) prospect() prospect {
 	switch {
 	case p.Ending():
 		return closing
+	case p.sizing.stopped:
+		return stopped
 	case p.size == 0:
 		return worthWaiting
 	case p.links.blocker == p && p.slotsWith(traitFailed)+done == p.size && (done == 0 || always):

@@ -1,26 +1,92 @@
 package pool
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/swarm/swarm/internal/core/step"
 )
 
+// sizing is where a pool's size comes from, apart from a rollout that has yet to shrink it.
+type sizing struct {
+	declared int  // by New, or by the last Update or Apply that named one
+	scaled   bool // a Scale has come since, which an Apply keeps until it declares another size
+	stopped  bool // the pool has no slots until Start,
+	resume   int  // and then so many
+}
+
+// Declare notes the size of a release that waits for its turn, so that it does not undo a later Scale.
+func (p *Pool) Declare(size int) { p.sizing.declared = size }
+
+// sizeFor takes in the size that an Update names, and returns the one that the pool is to have in
+// place of that which was planned.
+func (p *Pool) sizeFor(r *step.Release, planned int) int {
+	z := &p.sizing
+	if size := r.Size(-1); size >= 0 && (!r.Applied || !z.scaled || size != z.declared) {
+		z.declared, z.scaled, z.resume, planned = size, false, size, size
+	}
+	if z.stopped {
+		return 0
+	}
+	return planned
+}
+
 // Scale takes up that call.
 func (p *Pool) Scale(call *step.Call) {
-	p.scale(call.Number)
+	p.sizing.scaled, p.sizing.resume = true, call.Number
+	if !p.sizing.stopped {
+		p.scale(call.Number, call)
+	}
 	p.awaitSlots(call)
 }
 
+func (p *Pool) stop(call *step.Call) {
+	if !p.sizing.stopped {
+		p.sizing.stopped, p.sizing.resume = true, p.plannedSize()
+		p.emit(step.PoolStopped)
+		p.waits.end(untilServing, p.SupersededBy(call.Name()))
+		p.scale(0, call)
+	}
+	p.waits.add(call, untilChildrenGone, nil)
+}
+
+func (p *Pool) start(call *step.Call) {
+	if p.sizing.stopped {
+		p.sizing.stopped = false
+		p.emit(step.PoolStarted)
+		p.scale(p.sizing.resume, call)
+	}
+	if p.demand() != nil {
+		p.waits.add(call, untilServing, nil)
+	} else {
+		p.awaitSlots(call)
+	}
+}
+
+func (p *Pool) plannedSize() int {
+	if r := p.deployment.rollout; r != nil && r.shrinkTo > 0 {
+		return r.shrinkTo
+	}
+	return p.size
+}
+
 // scale sets the size at once.
-func (p *Pool) scale(size int) {
+func (p *Pool) scale(size int, by *step.Call) {
 	before := p.size
 	if size != before {
-		p.waits.end(untilSlotsReady, p.SupersededBy("Scale"))
+		p.waits.end(untilSlotsReady, p.SupersededBy(by.Name()))
 	}
 	p.setSize(size)
 	p.deployment.scaled(before)
+}
+
+// whyNoSlots is for a pool that has none.
+func (p *Pool) whyNoSlots() error {
+	if p.sizing.stopped {
+		return fmt.Errorf("it is %w", step.ErrStopped)
+	}
+	return errors.New("it has no slots")
 }
 
 // awaitSlots has the call wait for the slots that lag: an Update for all of them,
@@ -91,8 +157,12 @@ func (p *Pool) firstRest() rest {
 }
 
 func (s *slot) retire() {
-	s.dismissAll(stopScaledDown)
-	s.cancelMove(stopScaledDown)
+	reason := stopScaledDown
+	if s.pool.sizing.stopped {
+		reason = stopStopped
+	}
+	s.dismissAll(reason)
+	s.cancelMove(reason)
 	s.pool.backoff.Clear(s.n)
 	s.rest, s.before.crashed = restNone, false
 }

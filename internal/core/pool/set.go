@@ -21,11 +21,12 @@ type Set struct {
 	host  Host
 	fleet *child.Fleet
 
-	pools   []*Pool          // as they were added; some may be gone
-	byName  map[string]*Pool // all but those
-	removed map[string]*Pool // are gone, and have abandoned children that still run
-	limits  map[string]*limit
-	below   map[*Pool]below // in a shutdown that has a deadline
+	pools    []*Pool          // as they were added; some may be gone
+	byName   map[string]*Pool // all but those
+	removed  map[string]*Pool // are gone, and have abandoned children that still run
+	limits   map[string]*limit
+	below    map[*Pool]below // in a shutdown that has a deadline
+	refusals refusals
 
 	lastPool, lastTurn, lastQuestion uint64
 
@@ -71,7 +72,7 @@ type Plan interface {
 func NewSet(swarm *step.State, host Host) *Set {
 	return &Set{
 		swarm: swarm, host: host, fleet: child.NewFleet(swarm, 0),
-		byName: map[string]*Pool{}, removed: map[string]*Pool{}, limits: map[string]*limit{},
+		byName: map[string]*Pool{}, removed: map[string]*Pool{}, limits: map[string]*limit{}, refusals: refusals{},
 	}
 }
 
@@ -130,15 +131,6 @@ func (set *Set) Hear(in *step.Input) {
 		set.fleet.Hear(in)
 	} else if p := set.byName[in.Text]; p != nil {
 		p.routing.noteUse(in.Use, step.Instant(in.Number))
-	}
-}
-
-// Refuse ends a call that has changed nothing.
-func (set *Set) Refuse(call *step.Call, err error) {
-	set.reply(set.byName[call.Pool], step.Result{Op: call.Op, Err: err})
-	set.swarm.Discard(call.Release)
-	for _, r := range call.Releases {
-		set.swarm.Discard(r)
 	}
 }
 

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -22,12 +21,14 @@ func (set *Set) Roll(call *step.Call) *Pool {
 		p.deployment.convert(call)
 	default:
 		if !r.Scheduled {
-			p.deployment.keepAsFallback()
+			p.deployment.keepAsFallback(r)
 		}
 		p.deployment.aim(p.deployment.keep(r))
 		p.adoptKind(awake)
 	}
+	p.deployment.left = nil
 	p.deployment.refusal.liftUnless(r)
+	p.deployment.revoke()
 	p.links.Link(r)
 	p.kind.roll(p, call)
 	p.deployment.sweep()
@@ -44,7 +45,7 @@ func (d *Deployment) convert(call *step.Call) {
 	}
 	p.waits.endIf(func(w wait) bool { return w.until != untilChildrenGone }, p.SupersededBy(call.Name()))
 	d.forgetPast()
-	d.dropFallbacks()
+	d.forgetEarlier()
 	d.aim(d.keep(call.Release))
 	p.adoptKind(awake)
 	for _, s := range p.wantedSlots() {
@@ -54,20 +55,24 @@ func (d *Deployment) convert(call *step.Call) {
 }
 
 // Has reports whether an Update to the release would restart nothing.
-func (d *Deployment) Has(r *step.Release) bool {
+func (d *Deployment) Has(r *step.Release) bool { return has(d.want.release, r) }
+
+func has(own *release, r *step.Release) bool {
 	if r.Applied {
-		return r.SameAs(d.Wanted())
+		return r.SameAs(&own.Release)
 	}
-	return !d.want.Lost && r.Version != "" && r.Version == d.want.Version
+	return !own.Lost && r.Version != "" && r.Version == own.Version
 }
 
 // CheckSame returns an error if such an Update would change what cannot change in place.
-func (d *Deployment) CheckSame(next *step.Release) error {
+func (d *Deployment) CheckSame(next *step.Release) error { return d.checkSame(d.want.release, next) }
+
+func (d *Deployment) checkSame(r *release, next *step.Release) error {
 	var what string
-	switch r := d.want; {
+	switch {
 	case next.Applied:
 		return nil
-	case next.Fingerprint != r.Fingerprint, r.Mute && !next.Serves && (next.HeartbeatTimeout > 0 || next.MaxMemory > 0):
+	case next.Fingerprint != r.Fingerprint:
 		what = "another Runner"
 	case next.Scheduled != r.Scheduled:
 		what = "gained or lost a Schedule"
@@ -82,14 +87,14 @@ func (d *Deployment) CheckSame(next *step.Release) error {
 // Reaffirm takes up such an Update.
 func (d *Deployment) Reaffirm(call *step.Call) {
 	p := d.pool
-	d.verdict = nil // this is the latest Update now
+	d.verdict, d.left = nil, nil // this is the latest Update now
+	d.acceptRollback()
 	d.reconfigure(call.Release)
-	planned := p.size
-	if r := d.rollout; r != nil && r.shrinkTo > 0 {
-		planned = r.shrinkTo
+	if size := p.sizeFor(call.Release, p.plannedSize()); size != p.plannedSize() {
+		p.scale(size, call)
 	}
-	if slots := call.Release.Size(planned); slots != planned {
-		p.scale(slots)
+	if p.dormant() { // there is nothing to report on until the next caller has had it tried again
+		d.unmended, d.want.failed = nil, nil
 	}
 	switch {
 	case d.unmended != nil && (!p.Ready() || !p.allOn(d.want.release)):
@@ -110,13 +115,14 @@ func (d *Deployment) reconfigure(next *step.Release) {
 	if r.Latest != r.ID {
 		p.swarm.Out.Unused = append(p.swarm.Out.Unused, r.Latest)
 	}
-	r.Latest, r.Serves = next.ID, next.Serves
+	r.Latest, r.Serves, r.Mute = next.ID, next.Serves, next.Mute
 	p.kind.renew()
 	if r.Settings == next.Settings && slices.Equal(r.Needs, next.Needs) {
 		return
 	}
 	before := r.Settings
 	r.Settings, r.Needs = next.Settings, next.Needs
+	d.revoke()
 	p.links.Link(next)
 	p.links.relink()
 	p.adoptKind(awake)
@@ -169,11 +175,16 @@ func (r *refusal) liftUnless(same *step.Release) {
 	}
 }
 
-// Refuses ends an Update to that release if it is not to be tried again yet, and reports whether it has.
+// Refuses ends an Update to a release that is not to be tried again, or not yet, and reports whether it has.
 func (d *Deployment) Refuses(call *step.Call) bool {
 	p, r := d.pool, &d.refusal
 	switch now := p.swarm.Now; {
-	case d.want.Lost || !r.of.Names(call.Release) || r.of.Names(d.Wanted()):
+	case d.want.Lost:
+		return false
+	case d.left != nil && d.left.Declares(call.Release) && !d.left.Names(d.Wanted()):
+		p.set.Refuse(call, d.leftError())
+		return true
+	case !r.of.Names(call.Release) || r.of.Names(d.Wanted()):
 		return false
 	case d.rollout.is(goingBack):
 		p.waits.add(call, untilRolloutEnds, r.failure)
@@ -181,6 +192,7 @@ func (d *Deployment) Refuses(call *step.Call) bool {
 		f := *r.failure
 		f.Refusal = &step.Refused{Version: call.Release.Version, Failures: r.count, For: time.Duration(r.until - now)}
 		p.set.reply(p, step.Result{Op: call.Op, Failure: &f})
+		call.Refused = &step.Cause{Text: fmt.Sprintf("%s has failed %d times, and is not tried again yet: %v", describe(r.of), r.count, f.Cause)}
 	default:
 		return false
 	}
@@ -188,8 +200,6 @@ func (d *Deployment) Refuses(call *step.Call) bool {
 	p.swarm.Discard(call.Release)
 	return true
 }
-
-var errNoSlots = errors.New("it has no slots")
 
 func (p *Pool) checkSlot(n int) error {
 	if n < 0 || n >= p.size {

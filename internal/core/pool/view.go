@@ -10,20 +10,28 @@ import (
 
 // Status is the core's part of a swarm.PoolStatus, which describes its fields.
 type Status struct {
-	Generation, Serving, Outdated, Restarts    int
-	Reason                                     string
-	Paused, Removing, OnDemand, Asleep, Waking bool
+	Generation, Serving, Outdated, Restarts             int
+	Reason                                              string
+	Paused, Stopped, Removing, OnDemand, Asleep, Waking bool
 
-	Rollout *Progress // of one that a call led to
-	Passed  *int      // slots, if the release is on probation
-	Last    Outcome
-	Job     *JobStatus
+	Rollout  *Progress // of one that a call led to
+	Passed   *int      // slots, if the release is on probation
+	Last     Outcome
+	Previous *Previous // that a Rollback would go to
+	Job      *JobStatus
+}
+
+// Previous is a release that has worked.
+type Previous struct {
+	Generation int
+	Version    string
 }
 
 // Progress is how far a rollout has come.
 type Progress struct {
 	Moved, Total int
-	Undoing      *step.Failure // set for a rollback
+	Back         bool
+	Undoing      *step.Failure // that has led to a rollback
 	Waiting      string        // why it can start no child
 }
 
@@ -32,6 +40,7 @@ type JobStatus struct {
 	Run, LastRun *Run
 	Next         time.Time
 	Trouble      *step.Cause
+	Waiting      string // why the run has started no child yet
 }
 
 // Status costs the same for any number of slots, unless they are blocked.
@@ -39,10 +48,11 @@ func (p *Pool) Status() Status {
 	d, duty := &p.deployment, p.kind.duty()
 	s := Status{
 		Generation: d.want.number, Outdated: p.slotsWith(traitOutdated), Restarts: p.restarts, Last: d.last,
-		Paused: p.paused, Removing: windDowns[p.phase].due == removeDue, OnDemand: p.demand() != nil, Asleep: duty == dutySleep,
+		Paused: p.pausing != unpaused, Removing: windDowns[p.phase].due == removeDue, OnDemand: p.demand() != nil, Asleep: duty == dutySleep,
 	}
-	if duty == dutyRun {
-		s.Serving = p.slotsWith(traitSatisfied) - p.slotsWith(traitDone)
+	s.Serving, s.Stopped = p.serving(), p.sizing.stopped
+	if g := d.rollbackTarget(); g.release != nil {
+		s.Previous = &Previous{g.number, g.Version}
 	}
 	if !p.Ready() {
 		s.Reason, s.Waking = p.whyNotReady().Error(), s.OnDemand && s.Serving == 0 && p.prospect() == worthWaiting
@@ -50,16 +60,27 @@ func (p *Pool) Status() Status {
 	if d.Rolling() {
 		s.Rollout = &Progress{Moved: p.slotsWith(traitMoved), Total: p.slotsWith(traitMoved) + p.slotsWith(traitBehind), Waiting: p.whyNoStart()}
 		if d.rollout.is(goingBack) {
-			s.Rollout.Undoing = d.last.Failure
+			s.Rollout.Back, s.Rollout.Undoing = true, d.last.Failure
 		}
 	}
 	if pr := d.want.probation; pr != nil && !d.rollout.is(updating) {
 		s.Passed = new(p.size - len(pr.pending))
 	}
 	if j := p.job(); j != nil {
-		s.Job = &JobStatus{j.run, j.lastRun, j.timetable.next, j.timetable.trouble}
+		s.Job = &JobStatus{j.run, j.lastRun, j.timetable.next, j.timetable.trouble, ""}
+		if j.run != nil && p.group.Live() == 0 {
+			s.Job.Waiting = p.whyNoStart()
+		}
 	}
 	return s
+}
+
+// serving is the number of wanted slots that have a ready child of a service.
+func (p *Pool) serving() int {
+	if p.kind.duty() != dutyRun {
+		return 0
+	}
+	return p.slotsWith(traitSatisfied) - p.slotsWith(traitDone)
 }
 
 func (p *Pool) whyNoStart() string {

@@ -20,6 +20,10 @@ type wait struct {
 	failure *step.Failure // set once its rollout has failed
 }
 
+func (w wait) restarts() bool {
+	return w.until == untilRolloutEnds && (w.verb == step.Restart || w.verb == step.RestartSlot)
+}
+
 // condition is what an Op waits for.
 type condition uint8
 
@@ -27,6 +31,7 @@ const (
 	untilRolloutEnds  condition = iota // and then untilChildrenGone
 	untilChildrenGone                  // the dismissed children have ended
 	untilSlotsReady                    // they have, and no slot has traitAwaited
+	untilServing                       // a child is ready, in a pool on demand
 	untilVerdict
 	untilRemoved
 	untilRunEnds
@@ -113,6 +118,13 @@ func (ws *waits) end(until condition, cutShort error) {
 	ws.endIf(func(w wait) bool { return w.until == until }, cutShort)
 }
 
+// supersedeUpdates spares an Update that only waits for old children to end.
+func (ws *waits) supersedeUpdates(by error) {
+	ws.endIf(func(w wait) bool {
+		return (w.verb == step.Update || w.verb == step.Rollback) && w.until != untilChildrenGone || w.until == untilVerdict
+	}, by)
+}
+
 // settle ends the Ops with the failure, or with none.
 func (ws *waits) settle(until condition, f *step.Failure) {
 	ws.each(until, func(w *wait) { w.failure = f })
@@ -150,10 +162,11 @@ func (ws *waits) review() {
 			ws.end(untilSlotsReady, nil)
 		}
 	}
-	if f, given := p.deployment.latestVerdict(); given {
-		ws.settle(untilVerdict, f)
-	} else if b := p.links.blocker; b != nil && (b == p || p.Blocked()) && ws.has(untilVerdict) {
-		ws.end(untilVerdict, step.PoolError(b.name, b.whyNotReady()))
+	if ws.has(untilServing) {
+		ws.reviewStart()
+	}
+	if ws.has(untilVerdict) {
+		p.deployment.reviewVerdict()
 	}
 	b := p.links.blockedBy()
 	if b == nil || !p.Blocked() {
@@ -168,6 +181,14 @@ func (ws *waits) review() {
 	}
 	if slices.ContainsFunc(ws.list, stuck) {
 		ws.endIf(stuck, p.waitsInVain(b))
+	}
+}
+
+func (ws *waits) reviewStart() {
+	p := ws.pool
+	if err := p.prospect().err(p); err != nil || p.size == 0 || p.serving() > 0 {
+		ws.end(untilServing, err)
+		p.restartIdleTime()
 	}
 }
 

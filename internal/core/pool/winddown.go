@@ -173,7 +173,7 @@ func (p *Pool) beginEnd(due phase, cutShort error) {
 	p.beginWindDown(due)
 	p.hurryRegroup()
 	p.deployment.dropRollout(stopCutShort)
-	p.deployment.dropFallbacks()
+	p.deployment.forgetEarlier()
 	p.waits.endIf(func(wait) bool { return true }, cutShort)
 	p.kind.end(windDowns[due].reason)
 }
@@ -194,7 +194,7 @@ func (p *Pool) reinstate(by *step.Call) {
 	p.resize(0)
 	p.become(service{})
 	p.links.unlink(nil)
-	p.phase, p.paused, p.links.supply = running, false, supplyDown
+	p.phase, p.pausing, p.links.supply = running, unpaused, supplyDown
 	p.deployment.forgetPast()
 }
 

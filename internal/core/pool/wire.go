@@ -52,9 +52,11 @@ func (set *Set) Inherit(w *wire.Core) {
 }
 
 func (p *Pool) save() *wire.Pool {
+	z := &p.sizing
 	w := &wire.Pool{
-		Name: p.name, Serial: p.serial, Phase: phaseCodes.Of(p.phase), Supply: supplyCodes.Of(p.links.supply), Paused: p.paused,
-		Timer: wire.Timer{At: p.timer.At()}, Demand: wire.Demand{Timer: wire.Timer{At: step.Never}},
+		Name: p.name, Serial: p.serial, Phase: phaseCodes.Of(p.phase), Supply: supplyCodes.Of(p.links.supply), Paused: p.pausing != unpaused,
+		Sizing: wire.Sizing{Declared: z.declared, Resume: z.resume, Scaled: z.scaled, Stopped: z.stopped},
+		Timer:  wire.Timer{At: p.timer.At()}, Demand: wire.Demand{Timer: wire.Timer{At: step.Never}},
 		Size: p.size, Restarts: p.restarts, Blocked: slices.Clone(p.blocked), Oversized: p.group.Oversized(),
 	}
 	for _, need := range p.links.needs {
@@ -77,7 +79,11 @@ func (p *Pool) save() *wire.Pool {
 }
 
 func (p *Pool) inherit(w *wire.Pool) {
-	p.phase, p.links.supply, p.paused, p.size, p.restarts = phaseCodes.Value(w.Phase), supplyCodes.Value(w.Supply), w.Paused, w.Size, w.Restarts
+	p.phase, p.links.supply, p.size, p.restarts = phaseCodes.Value(w.Phase), supplyCodes.Value(w.Supply), w.Size, w.Restarts
+	p.sizing = sizing{declared: w.Sizing.Declared, resume: w.Sizing.Resume, scaled: w.Sizing.Scaled, stopped: w.Sizing.Stopped}
+	if w.Paused {
+		p.pausing = paused
+	}
 	p.set.slots += p.size
 	p.swarm.Set(&p.timer, w.Timer.At)
 	p.deployment.inherit(w)
@@ -164,7 +170,8 @@ func (d *Deployment) save(w *wire.Pool) {
 		}
 	}
 	l, r := &d.last, &d.refusal
-	w.Want, w.LastGeneration, w.Started = d.want.save(), d.lastGeneration, d.started
+	w.Left = (*wire.Identity)(d.left)
+	w.Want, w.Earlier, w.LastGeneration, w.Started = d.want.save(), d.earlier.save(), d.lastGeneration, d.started
 	w.History.Last = wire.Outcome{Kind: string(l.Kind), Time: l.Time, Generation: l.Generation, Version: l.Version, Failure: wire.FromFailure(l.Failure)}
 	w.History.Verdict, w.History.Unmended = wire.FromFailure(d.verdict), wire.FromFailure(d.unmended)
 	w.Refusal = wire.Refusal{Of: wire.Identity(r.of), Failure: wire.FromFailure(r.failure), Count: r.count, Until: r.until}
@@ -185,10 +192,13 @@ func (d *Deployment) inherit(w *wire.Pool) {
 		d.fallbacks = append(d.fallbacks, d.find(g))
 	}
 	if r := w.Rollout; r != nil {
-		d.rollout = &rollout{purposeCodes.Value(r.Kind), d.find(r.From), slices.Clone(r.Queue), r.Held, r.OldSize, r.ShrinkTo}
+		d.rollout = &rollout{
+			purpose: purposeCodes.Value(r.Kind), from: d.find(r.From), queue: slices.Clone(r.Queue), held: r.Held, oldSize: r.OldSize, shrinkTo: r.ShrinkTo,
+		}
 	}
 	l, r := &w.History.Last, &w.Refusal
-	d.want, d.lastGeneration, d.started = d.find(w.Want), w.LastGeneration, w.Started
+	d.left = (*step.Identity)(w.Left)
+	d.want, d.earlier, d.lastGeneration, d.started = d.find(w.Want), d.find(w.Earlier), w.LastGeneration, w.Started
 	d.last = Outcome{step.Kind(l.Kind), l.Time, l.Generation, l.Version, l.Failure.Value()}
 	d.verdict, d.unmended = w.History.Verdict.Value(), w.History.Unmended.Value()
 	d.refusal = refusal{step.Identity(r.Of), r.Failure.Value(), r.Count, r.Until}
@@ -203,7 +213,7 @@ func (d *demand) save(w *wire.Pool) {
 func inheritDemand(p *Pool, w *wire.Demand) *demand {
 	d := newDemand(p)
 	d.phase, d.idleSince, d.turn = demandCodes.Value(w.Phase), w.IdleSince, w.Turn
-	d.joinLimit(w.Limit)
+	d.joinLimit(p.want().Limit)
 	p.swarm.Set(&d.timer, w.Timer.At)
 	return d
 }

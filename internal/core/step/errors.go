@@ -21,6 +21,9 @@ var (
 	ErrWorkFailed       = errors.New("most of its work failed")
 	ErrKilled           = errors.New("killed")
 	ErrHeldUp           = errors.New("held up")
+	ErrStopped          = errors.New("stopped")
+	ErrRolledBack       = errors.New("rolled back by the host")
+	ErrUnproved         = errors.New("the release is unproved")
 )
 
 // PoolError adds a pool's name to an error.

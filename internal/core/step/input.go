@@ -2,6 +2,7 @@ package step
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -16,7 +17,7 @@ type (
 )
 
 // OfApply stands for the Op of an Update or a Remove that an Apply makes.
-const OfApply OpID = 0
+const OfApply OpID = math.MaxUint64
 
 // Input is a call of the host, or else a report on a child.
 type Input struct {
@@ -48,6 +49,10 @@ const (
 	Kill
 	Apply
 	RunNow
+	Rollback
+	Stop
+	Start
+	Sleep
 
 	// These are the driver's own.
 	Tell  // an Answer
@@ -55,6 +60,12 @@ const (
 	Abort // that handover
 	Adopt // what a handover has brought
 )
+
+var methods = [...]string{
+	Restart: "Restart", RestartSlot: "RestartSlot", Update: "Update", Scale: "Scale", Remove: "Remove", Pause: "Pause", Resume: "Resume",
+	Relay: "Signal", Verdict: "Verdict", Apply: "Apply", RunNow: "RunNow", Rollback: "Rollback", Stop: "Stop", Start: "Start", Sleep: "Sleep",
+	Rest: "Handover", Adopt: "",
+}
 
 // Call is something that the host asks for.
 type Call struct {
@@ -67,6 +78,10 @@ type Call struct {
 
 	Releases []*Release // of an Apply: a valid set, each after those that it needs
 	Answer   *Answer    // of a Tell
+
+	// Refused is why the call has changed nothing. The driver also sends the calls that it has refused
+	// itself, with no Op, so that the core tells of them.
+	Refused *Cause
 
 	Pools    []string              // of a Rest: the tied ones, sorted
 	Cause    *Cause                // of an Abort
@@ -81,16 +96,12 @@ func (call *Call) Error(err error) error {
 	return PoolError(call.Pool, err)
 }
 
-// Name is that of the method which led to an Update or a Remove.
+// Name is that of the method which led to the call.
 func (call *Call) Name() string {
-	switch {
-	case call.Op == OfApply:
+	if call.Op == OfApply {
 		return "Apply"
-	case call.Verb == Remove:
-		return "Remove"
-	default:
-		return "Update"
 	}
+	return methods[call.Verb]
 }
 
 // Answer is the instant that a Question asked for, or why there is none.

@@ -12,7 +12,7 @@ type Release struct {
 	Mute        bool   // the runner makes no reports, as a Func does
 	Slots       int    // that its Update asks for: see Size
 	Scheduled   bool   // it has a Schedule, and is a task
-	Lost        bool   // an earlier program of the host had its runner, so no child can start on it
+	Lost        bool   // no child can start on it: an earlier program of the host had its runner, or a later release has NoRollback
 	Applied     bool   // it came by an Apply: see Identity
 
 	// An Update to the same Version changes these in place.
@@ -48,7 +48,7 @@ type Settings struct {
 	IdleTimeout                   time.Duration
 	Limit                         Limit
 
-	StopFirst, RollBackLate, OneForAll, RestForOne bool
+	StopFirst, RollBackLate, NoRollback, OneForAll, RestForOne bool
 }
 
 // Delays are fields of swarm.BackoffOptions.
@@ -110,6 +110,14 @@ func (r *Release) Identity(exact bool) Identity {
 
 // Names reports whether it is that of the release.
 func (id Identity) Names(r *Release) bool { return id != Identity{} && id == r.Identity(id.Exact) }
+
+// Declares reports whether a call would take r for the release that has this exact identity.
+func (id Identity) Declares(r *Release) bool {
+	if !r.Applied {
+		id = (&Release{Version: id.Version, Fingerprint: id.Fingerprint}).Identity(false)
+	}
+	return id.Names(r)
+}
 
 // Identical reports whether the two have the same Version and fingerprint, and run in the same way.
 func (r *Release) Identical(other *Release) bool { return r.Identity(true).Names(other) }

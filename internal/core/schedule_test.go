@@ -59,4 +59,5 @@ func TestTheNextProgramAsksAgainForWhatWasNotAnswered(t *testing.T) {
 	w.handOver()
 	w.pass(90 * time.Minute)
 	assert.Equal(t, []string{"01:00", "02:00"}, w.dues())
+	assert.Zero(t, w.check.reached[string(swarm.KindWarning)], "it does not wait for the lost answer")
 }

@@ -31,8 +31,8 @@ type checker struct {
 	critical bool          // a critical slot has given up
 	crashed  *childFacts   // the child whose exit the latest events follow from
 
-	awaited, toldOfEnd bool // of a WaitReady for all pools
-	handingOver        bool
+	awaited, toldOfEnd  bool // of a WaitReady for all pools
+	handingOver, rested bool
 
 	opModel
 	applyModel
@@ -48,16 +48,14 @@ type poolFacts struct {
 	surge         int    // the highest since no slot had two children
 	askedAt       uint64 // the last child from before the latest change of its rollout
 	awaited       bool   // WaitReady had no answer yet
+	hopeless      bool   // its answer was an error
+	tied          bool   // a handover may have stopped it
 	firstID       uint64 // of the children since it was last added
-
-	tied bool // a handover may have stopped it
 
 	releaseFacts
 	applyFacts
 	operatorFacts
 	jobFacts
-
-	hopeless bool // WaitReady's answer was an error
 }
 
 type slotFacts struct {
@@ -88,17 +86,14 @@ type childFacts struct {
 	healthy                   time.Duration
 	told                      [step.OrderForget + 1]bool
 
-	// From its reports.
-	running, hooked, saidReady, saidDied, overLimit, final bool
+	running, hooked, saidReady, saidDied, overLimit, final bool // from its reports
+	wasReady, asked, killed                                bool // from its events
 
 	served      bool // its hook has been called, and is not due again
 	beingServed bool // the step has an order to call it, which the checker has yet to come to
 	suspended   bool // that was told to return for a handover
-	killed      bool
 	condemned   bool // for its work
-	wasReady    bool
 	stalled     bool // since its last heartbeat
-	asked       bool
 	trial       bool // was started on request, and has not settled
 	doomed      bool // a regroup waits for it
 }
@@ -145,7 +140,7 @@ func (k *checker) before(now instant, inputs []input) {
 		if in.child != nil {
 			k.hear(k.children[in.child.id-1], &in)
 		} else if in.call != nil {
-			k.expect(in.call)
+			k.ops = append(k.ops, &opFacts{call: in.call})
 		}
 	}
 }
@@ -184,9 +179,8 @@ func (k *checker) after(c *driver) {
 		k.children = append(k.children, &childFacts{child: ch, running: true, deadline: never})
 	}
 	for _, a := range c.out.Actions {
-		if a.Order == step.OrderServe {
-			k.children[a.Child-1].beingServed = true
-		}
+		ch := k.children[a.Child-1]
+		ch.beingServed = ch.beingServed || a.Order == step.OrderServe
 	}
 	for i := range c.events {
 		e := &c.events[i]
@@ -223,10 +217,8 @@ func (k *checker) after(c *driver) {
 	k.must(len(k.due) == 0, "an Op that has nothing to wait for has not ended")
 	k.must(!k.critical || k.stopping, "a critical slot gave up, and the swarm runs on")
 	k.checkDeadlines(c.alarm())
-	if k.hurried() && k.stopAt != never {
-		k.must(c.flushBy() <= k.stopAt.add(k.timeout), "a shutdown outlasts its deadline")
-	}
-	if k.over {
+	k.must(!k.hurried() || c.flushBy() <= k.stopAt.add(k.timeout), "a shutdown outlasts its deadline")
+	if k.over { // later steps do not count
 		k.stopAt = never
 	}
 	k.present = slices.DeleteFunc(k.present, func(ch *childFacts) bool {
@@ -271,7 +263,7 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		if e.Reason == "Update" || e.Reason == "Apply" {
 			k.beginUpdate(p, k.source(p.name))
 			for n, s := range p.slots { // one that is to go is not replaced
-				s.madeWay = s.madeWay && (!p.want.applied && (p.want.Slots == 0 || n < p.want.Slots))
+				s.madeWay = s.madeWay && (p.want.Slots == 0 && !p.want.applied || n < max(p.want.Slots, 1))
 			}
 		}
 		if e.Reason == "Restart" && !p.refused.is(p.want) {
@@ -295,7 +287,8 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.must((e.Kind == swarm.KindRollbackFailed) == p.rollingBack, "the wrong thing failed")
 		k.must(e.Count <= k.crashed.place.failures, "a rollout counts failures that did not happen")
 		slow := k.crashed.spec.ReadyTimeout > 0 && k.crashed.place.unready >= k.crashed.spec.ReadyTimeout
-		k.must(e.Count >= p.want.Attempts || slow || k.crashed.final || k.crashed.spec.GiveUpAfter > 0 || k.crashed.spec.Policy == swarm.Never, "a rollout fails before its Attempts")
+		spent := k.crashed.final || k.crashed.spec.GiveUpAfter > 0 || k.crashed.spec.Policy == swarm.Never
+		k.must(e.Count >= p.want.Attempts || slow || spent, "a rollout fails before its Attempts")
 		p.mixed = true
 		if p.updating {
 			p.failRelease()
@@ -323,7 +316,8 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		ch.must(!ch.trial || ch.place.cur.State != swarm.Ready || ch.place.cur.Child > ch.id, "was on trial, and takes others down")
 	case swarm.KindRevived:
 		s := p.slots[e.Slot]
-		k.must(s.owed || p.dormant && p.rollingOut || k.source(p.name) != nil && p.want.Policy == swarm.Always || p.want.IdleTimeout > 0 && s.rest == swarm.Done, "a slot is revived unasked")
+		runsAgain := p.want.IdleTimeout > 0 || k.source(p.name) != nil && p.want.Policy == swarm.Always
+		k.must(s.owed || p.dormant && p.rollingOut || s.rest == swarm.Done && runsAgain, "a slot is revived unasked")
 		s.streak = 0
 	default:
 	}
@@ -439,6 +433,7 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 	}
 	ch.must(!k.stopping && !p.removing, "starts in a pool that is stopping")
 	ch.must(!p.dormant, "starts in a pool that is not awake")
+	ch.must(!k.rested, "starts in a swarm that has come to rest")
 	ch.must(!ch.spec.lost, "starts on a release that is lost")
 	ch.must(p.running || !p.want.job(), "starts outside a run of its job")
 	if p.turnKnown {

@@ -12,7 +12,6 @@ import (
 type handover struct {
 	going    bool
 	execs    bool    // or else the exec fails
-	adopting bool    // the new program has not had its first step
 	rest     *call   // the latest Rest
 	giveUpAt instant // the end of the host's context
 	leasesBy instant // until when open leases are waited for, once they are held
@@ -51,7 +50,7 @@ func (ch *childFacts) endsWithProgram() bool { return ch.state != "" && ch.spec.
 // pursueHandover follows each step.
 func (w *world) pursueHandover() {
 	h, k := &w.handover, w.check
-	if h.adopting = false; !h.going {
+	if !h.going {
 		return
 	}
 	switch rest := k.op(h.rest); {
@@ -93,7 +92,7 @@ func (w *world) exec() {
 			a.running, a.readyAt, a.beatAt, a.exitAt = false, never, never, never
 		}
 	}
-	w.market, w.answers, w.handover = newMarket(), nil, handover{adopting: true}
+	w.market, w.answers, w.handover = newMarket(), nil, handover{}
 	w.send(&call{verb: step.Adopt})
 	if !w.calm && w.chance(3) {
 		w.send(&call{verb: step.Shutdown})
@@ -111,7 +110,8 @@ const hearingTime = time.Second
 func (k *checker) handoverEvent(e *swarm.Event) {
 	asked := map[swarm.Kind]step.Verb{swarm.KindHandingOver: step.Rest, swarm.KindHandoverFailed: step.Abort, swarm.KindHandedOver: step.Adopt}
 	k.must(k.call != nil && k.call.verb == asked[e.Kind] && k.handingOver != (e.Kind == swarm.KindHandingOver), "an event of a handover comes out of turn")
-	if k.handingOver = e.Kind == swarm.KindHandingOver; k.handingOver {
+	k.handingOver, k.rested = e.Kind == swarm.KindHandingOver, false
+	if k.handingOver {
 		return
 	}
 	for _, ch := range k.present {
@@ -127,6 +127,7 @@ func (k *checker) handoverEvent(e *swarm.Event) {
 
 // checkRest is for a Rest that has succeeded.
 func (k *checker) checkRest() {
+	k.rested = true
 	for _, p := range k.pools {
 		k.must(!p.rollingOut, "a swarm is at rest in a rollout")
 	}

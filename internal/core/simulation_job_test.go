@@ -56,7 +56,8 @@ func (k *checker) jobEvent(p *replayedPool, e *swarm.Event) {
 	switch e.Kind {
 	case swarm.KindRunStarted:
 		k.must(!p.running && p.want.job(), "a run begins during another, or in a pool that is no job")
-		if p.running = true; e.Reason == "Schedule" {
+		p.running = true
+		if e.Reason == "Schedule" {
 			k.checkDue(p, e.Time)
 		}
 	case swarm.KindRunSkipped:
@@ -95,7 +96,8 @@ func (w *world) keepTime() {
 	w.pass(3 * time.Minute) // the wall clock may have been far ahead
 	from := w.core.wall()
 	for _, p := range jobs {
-		if p.dues = nil; p.last.After(from) {
+		p.dues = nil
+		if p.last.After(from) {
 			return
 		}
 	}

@@ -99,7 +99,7 @@ func (w *world) trade() {
 	}
 	w.offers = slices.DeleteFunc(w.offers, func(o *offer) bool { return o.released && !o.running })
 	for _, p := range w.check.pools {
-		if !w.handover.adopting && w.chance(w.load) {
+		if w.chance(w.load) {
 			w.arrive(p.name)
 		}
 		r := w.routers[p.name]
@@ -159,7 +159,8 @@ func (w *world) route() {
 		case step.RouteGate, step.RouteFail, step.RouteEnd:
 			k.reach("a start that fails its callers", route.Change == step.RouteFail && len(r.callers) > 0)
 			k.reach("a closed gate", route.Change == step.RouteGate && route.Err != nil && !k.stopping)
-			if r.use = unreported; route.Change == step.RouteGate {
+			r.use = unreported
+			if route.Change == step.RouteGate {
 				r.gate = route
 			}
 			if route.Err != nil {

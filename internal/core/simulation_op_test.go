@@ -48,8 +48,6 @@ func (op *opFacts) must(ok bool, otherwise string) {
 	}
 }
 
-func (k *checker) expect(c *call) { k.ops = append(k.ops, &opFacts{call: c}) }
-
 // op is for a call that a step has taken.
 func (k *checker) op(c *call) *opFacts {
 	for _, op := range slices.Backward(k.ops) {
@@ -311,7 +309,8 @@ func (k *checker) endOp(result step.Result) {
 		k.endApply(op, result)
 	case op.verb == step.Rest:
 		k.reach("a handover that is hopeless", err != nil && k.handingOver && !k.stopping)
-		if op.fulfilled = err == nil; op.fulfilled {
+		op.fulfilled = err == nil
+		if op.fulfilled {
 			k.checkRest()
 		}
 	case op.verb == step.Verdict && err == nil:

@@ -59,9 +59,7 @@ func (w *world) doom(a *actor) {
 }
 
 func (w *world) playOut() {
-	switch {
-	case w.check.stopping || w.chance(30):
-	default:
+	if !w.check.stopping && !w.chance(30) {
 		oneOf(w, w.deployABadRelease, w.deployABadRelease, w.deployABadRelease, w.runChildrenThatNeverWork, w.fixAGroup, w.handOver, w.abandonAndHandOver)()
 	}
 }

@@ -91,7 +91,8 @@ func (w *world) revive() (sent bool) {
 func (w *world) converge() {
 	k, file := w.check, w.drawSet(slices.DeleteFunc(slices.Clone(w.names), func(string) bool { return w.chance(15) }))
 	for _, s := range file {
-		if s.ReadyTimeout, s.Slots = time.Minute, max(s.Slots, 0); !s.task() {
+		s.ReadyTimeout, s.Slots = time.Minute, max(s.Slots, 0)
+		if !s.task() {
 			s.Policy = swarm.Always
 		}
 	}

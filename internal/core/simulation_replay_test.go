@@ -264,10 +264,11 @@ func (k *checker) compare(status swarm.Status) {
 			other := *cmp.Or(slot.Other, &swarm.ChildStatus{})
 			slot.Other, slot.LastExit = nil, nil
 			want := s.status(n, status.Time, n >= p.size || p.removing || k.stopping)
-			if idle := want.State == swarm.Waiting || want.State == swarm.InBackoff; idle && p.dormant && slot.State == swarm.Asleep || want.State == swarm.Waiting && p.want.job() && (!p.running || slot.State == swarm.Scheduled) {
-				if want.State = swarm.Asleep; p.want.job() {
-					want.State = swarm.Scheduled
-				}
+			switch idle := want.State == swarm.Waiting; {
+			case p.dormant && slot.State == swarm.Asleep && (idle || want.State == swarm.InBackoff): // unless it is wanted
+				want.State = swarm.Asleep
+			case p.want.job() && idle && (!p.running || slot.State == swarm.Scheduled): // no event tells that its part in a run is over
+				want.State = swarm.Scheduled
 			}
 			if slot != want || other != s.other || lastExit != s.lastExit {
 				k.fail("pool %s: the status is\n%+v %+v %+v, and the events tell of\n%+v %+v %+v",

@@ -23,6 +23,7 @@ import (
 //     with its parts in op, release, apply, demand, lease, job, operator and handover.
 //   - In progress the faults stop, and all that was asked for must come about. Many lives then end
 //     with a story whose outcome is known.
+//   - The trace tells a life that has failed.
 
 const simDefaultSteps = 3_000_000
 

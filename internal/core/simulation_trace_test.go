@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,24 +35,13 @@ func (w *world) tell(format string, args ...any) {
 
 func (w *world) tellInputs() {
 	for i := 0; w.trace != nil && i < len(w.inputs); i++ {
-		switch in := w.inputs[i]; {
+		switch in, c := w.inputs[i], w.inputs[i].call; {
 		case in.pool != "":
 			w.tell("%s has use %d", in.pool, in.use)
-		case in.call == nil:
+		case c == nil:
 			w.tell("#%d reports %s%s", in.child.id, simReports[in.report], describeSet("", in.number, "", in.cause))
-		case in.call.verb == step.Tell:
-			w.tell("Next of %s answers %+v", in.call.pool, *in.call.answer)
-		case in.call.verb == step.Apply:
-			w.tell("Apply (op %d)", in.call.op)
-			for _, s := range in.call.set {
-				w.tell("  %s", describeSpec(s))
-			}
-		case in.call.verb == step.Update:
-			w.tell("Update %s (op %d)", describeSpec(in.call.spec), in.call.op)
-		case in.call.verb == step.Scale || in.call.verb == step.RestartSlot:
-			w.tell("%s %s %d (op %d)", simVerbs[in.call.verb], in.call.pool, in.call.number, in.call.op)
 		default:
-			w.tell("%s %s (op %d)", simVerbs[in.call.verb], in.call.pool+strings.Join(in.call.tied, ","), in.call.op)
+			w.tell("%s%s", simVerbs[c.verb], describeSet("", c.pool, "", c.number, "", c.tied, "", c.answer, "op ", c.op, "", c.spec, "", c.set))
 		}
 	}
 }
@@ -67,9 +57,7 @@ func (w *world) tellResults() {
 		}
 	}
 	for _, a := range w.core.out.Actions {
-		if a.Order != step.OrderStart && a.Order != step.OrderForget {
-			w.tell("    → %s #%d", simOrders[a.Order], a.Child)
-		}
+		w.tell("    → %s #%d", simOrders[a.Order], a.Child)
 	}
 	for _, r := range w.core.out.Routes {
 		w.tell("    → %s %s%s", simRoutes[r.Change], r.Pool, describeSet("#", r.Child, "OnDemand=", r.OnDemand, "", r.Err))
@@ -81,18 +69,13 @@ func (w *world) tellResults() {
 		for _, short := range r.Shortfalls {
 			w.tell("    → op %d reports %s: %v, failure: %v", r.Op, short.Pool, short.Err, short.Failure != nil)
 		}
-		if r.Joins != 0 {
-			w.tell("    → op %d joins op %d", r.Op, r.Joins)
-		} else if f := r.Failure; f != nil {
-			w.tell("    → op %d ends: %v; slot %d failed %d times, rolled back: %v", r.Op, r.Err, f.Slot, f.Attempts, f.RolledBack)
-		} else {
-			w.tell("    → op %d ends: %v", r.Op, r.Err)
-		}
+		f := cmp.Or(r.Failure, &step.Failure{})
+		w.tell("    → op %d ends%s", r.Op, describeSet("as op ", r.Joins, "", r.Err, "", f.Cause, "attempts ", f.Attempts, "RolledBack=", f.RolledBack))
 	}
 }
 
-func describeSpec(s *spec) string {
-	return s.Name + describeSet("", s.Version, "Slots=", s.Slots, "Policy=", s.Policy, "Needs=", s.Needs, "Surge=", s.Surge,
+func (s *spec) String() string {
+	return "\n\t\t" + s.Name + describeSet("", s.Version, "Slots=", s.Slots, "Policy=", s.Policy, "Needs=", s.Needs, "Surge=", s.Surge,
 		"Attempts=", s.Attempts, "Settle=", s.Settle, "StopFirst=", s.StopFirst, "GiveUpAfter=", s.GiveUpAfter,
 		"Critical=", s.Critical, "OneForAll=", s.OneForAll, "RestForOne=", s.RestForOne, "MaxAge=", s.MaxAge,
 		"MaxMemory=", s.MaxMemory, "HeartbeatTimeout=", s.HeartbeatTimeout, "Serve=", s.hooked,

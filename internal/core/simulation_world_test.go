@@ -141,9 +141,7 @@ func (w *world) live() (err error) {
 // open makes the swarm, and takes its first step.
 func (w *world) open(file map[string]*spec) {
 	w.file, w.check.initial, w.check.timeout = file, w.copyAll(file), w.timeout
-	for _, s := range w.check.initial {
-		w.tell("New %s", describeSpec(s))
-	}
+	w.tell("New %v", w.check.initial)
 	var err error
 	w.core, err = newDriver(w.check.initial, w.timeout)
 	w.check.noError(err)
@@ -152,15 +150,15 @@ func (w *world) open(file map[string]*spec) {
 
 // next is when something is due, apart from calls.
 func (w *world) next() instant {
+	if len(w.inputs) > 0 {
+		return w.now
+	}
 	next := min(w.core.alarm(), w.nextTrade(), w.handover.next(w.now))
 	for _, a := range w.actors {
 		next = min(next, a.readyAt, a.beatAt, a.exitAt, a.servedAt)
 	}
 	for _, answer := range w.answers {
 		next = min(next, answer.at)
-	}
-	if len(w.inputs) > 0 {
-		return w.now
 	}
 	return next
 }

@@ -163,3 +163,34 @@ func TestAPoolThatIsHeldUpKeepsNoPlaceInALimit(t *testing.T) {
 		assert.True(t, chans.Closed(served))
 	})
 }
+
+func TestAFinishedTaskWakesItsNeedsToEndARegroup(t *testing.T) {
+	db := swarmtest.NewScript()
+	onRig(t, []swarm.Pool{
+		onDemand(web("", 1, healthy)), {Name: "db", Runner: db, RestForOne: true},
+		{Name: "task", Runner: succeeds, Policy: swarm.UntilSuccess, Needs: []string{"db", "web"}},
+	}, func(t *testing.T, r *rig) {
+		r.Advance(2 * time.Minute)
+		require.Equal(t, "asleep", r.slots("web"))
+		db.Exit(0, errBoom)
+		r.Advance(2 * time.Minute)
+		assert.Len(t, r.events(swarm.KindRegrouped), 1)
+		assert.True(t, r.pool("task").Ready)
+		assert.Equal(t, "asleep", r.slots("web"))
+	})
+}
+
+func TestAPoolWithNoSlotsStopsPassingOnAFailureWhenItDropsItsNeed(t *testing.T) {
+	failing, empty := web("1", 1, broken), swarm.Pool{Name: "empty", Version: "1", Runner: healthy, Slots: swarm.NoSlots, Needs: []string{"web"}}
+	failing.GiveUpAfter = 1
+	onRig(t, []swarm.Pool{failing, empty}, func(t *testing.T, r *rig) {
+		fix := web("2", 1, healthy)
+		fix.Needs, empty.Needs = []string{"empty"}, nil
+		r.Resume("web") // so that the tick looks at this pool first
+		r.Update(empty)
+		op := r.Update(fix)
+		r.Advance(time.Second)
+		r.Scale("empty", 1)
+		assert.NoError(t, r.Wait(op))
+	})
+}

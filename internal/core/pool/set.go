@@ -150,6 +150,11 @@ func (set *Set) Reconcile() {
 		// Slots depend on each other's state through their pools, so all that the
 		// inputs changed is counted before any slot acts.
 		recount(set.dirtySlots[slots:])
+		for i, n := 0, len(set.dirtyPools); pools == 0 && i < n; i++ {
+			if p := set.dirtyPools[i]; p.size == 0 { // no slot does that for it
+				p.refresh()
+			}
+		}
 		for ; slots < len(set.dirtySlots); slots++ {
 			s := set.dirtySlots[slots]
 			s.reconcile()

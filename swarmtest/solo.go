@@ -30,8 +30,9 @@ type Solo struct {
 
 // Start runs one child of the pool. Only the pool's Runner is required. Its
 // timeouts and its Serve hook apply, but Slots, Needs and the fields about restarts
-// are ignored. Start fails the test if the pool is invalid. The child is killed
-// when the test ends.
+// are ignored. The child starts at once, even with an IdleTimeout or a Schedule.
+// Start fails the test if the pool is invalid. The child is killed when the test
+// ends.
 //
 // The child uses the time package's clock, which is fake inside [Test]. Outside
 // Test, the Runner may use real processes and sockets.
@@ -42,6 +43,7 @@ func Start(t testing.TB, p swarm.Pool) *Solo {
 	o := swarm.Options{Logger: slog.New(slog.DiscardHandler)}
 	_, err := swarm.New(o, p) // the wrapper would hide what is wrong with the Runner
 	if err == nil {
+		p = startingAtOnce(p)
 		p.Runner = s.wrap(p.Runner)
 		s.swarm, err = swarm.New(o, p)
 	}
@@ -63,6 +65,16 @@ func Start(t testing.TB, p swarm.Pool) *Solo {
 	})
 	<-s.started
 	return s
+}
+
+// startingAtOnce returns the pool without what would make it wait for a caller or for
+// a time. A job becomes the task that each of its runs is.
+func startingAtOnce(p swarm.Pool) swarm.Pool {
+	if p.Schedule != nil && p.Policy == swarm.Always {
+		p.Policy = swarm.Never
+	}
+	p.IdleTimeout, p.Limit, p.Schedule = 0, swarm.Limit{}, nil
+	return p
 }
 
 func (s *Solo) wrap(r swarm.Runner) swarm.RunnerFunc {

@@ -108,3 +108,25 @@ func TestSoloFailsTheTestWithTheCause(t *testing.T) {
 	go swarmtest.Start(r, swarm.Pool{Runner: swarmtest.Behavior{Err: errFlush}}).Await(swarm.KindReady)
 	assert.Equal(t, "swarmtest: waiting for [ready], the child has crashed: flush failed", <-r.message)
 }
+
+func TestSoloOfAPoolOnDemandStartsAtOnceAndStays(t *testing.T) {
+	swarmtest.Test(t, func(t *testing.T, _ *swarmtest.Sim) {
+		solo := swarmtest.Start(t, swarm.Pool{Runner: swarmtest.Behavior{}, IdleTimeout: time.Minute, Limit: swarm.Limit{Name: "gpu"}})
+		solo.Await(swarm.KindReady)
+		time.Sleep(time.Hour)
+		assert.Equal(t, swarm.Ready, solo.Status().State)
+		assert.NoError(t, solo.Stop())
+	})
+}
+
+func TestSoloOfAJobIsOneRun(t *testing.T) {
+	swarmtest.Test(t, func(t *testing.T, _ *swarmtest.Sim) {
+		job := swarm.Pool{Runner: swarmtest.Behavior{ExitAfter: time.Hour}, Schedule: swarm.Every(24 * time.Hour)}
+		began := time.Now()
+		assert.NoError(t, swarmtest.Start(t, job).Wait())
+		assert.Equal(t, time.Hour, time.Since(began))
+
+		job.ReadyTimeout = time.Minute
+		assert.ErrorContains(t, swarmtest.Start(t, job).Wait(), "(1m0s)", "it limits the whole run")
+	})
+}

@@ -36,17 +36,18 @@ type Store[T any] interface {
 }
 
 // MemoryStore is a Store that keeps the last entries of its log in memory. Its
-// methods fail only when their context has ended.
+// methods fail only when their context has ended. The zero value is an empty store
+// that keeps 10,000 entries.
 type MemoryStore[T any] struct {
 	mu         sync.Mutex
-	keep       uint64
+	keep       uint64 // 0 until the first append, for the default
 	base, head uint64 // it has never held the entries up to base
 	// Entry n is at place (n-1-base) % keep. Chunks are added as they are first needed,
 	// so growing copies nothing.
 	chunks [][]T
 }
 
-const memoryChunk = 128
+const memoryChunk, memoryKeeps = 128, 10_000
 
 // from returns the places that follow the sequence, to the end of their chunk.
 func (s *MemoryStore[T]) from(after uint64) []T {
@@ -63,7 +64,7 @@ func NewMemoryStore[T any](keep int) (*MemoryStore[T], error) {
 	if err := notNegative("keep", keep); err != nil {
 		return nil, fmt.Errorf("swarm: NewMemoryStore: %w", err)
 	}
-	return &MemoryStore[T]{keep: uint64(cmp.Or(keep, 10_000))}, nil
+	return &MemoryStore[T]{keep: uint64(keep)}, nil
 }
 
 // Append adds the values, and trims the oldest entries to make room.
@@ -76,6 +77,7 @@ func (s *MemoryStore[T]) Append(ctx context.Context, values ...T) (first uint64,
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.keep = cmp.Or(s.keep, memoryKeeps)
 	first = s.head + 1
 	s.put(values)
 	return first, nil

@@ -28,6 +28,14 @@ func TestMemoryStoreConforms(t *testing.T) {
 	})
 }
 
+func TestZeroMemoryStoreConforms(t *testing.T) {
+	swarmtest.TestStore(t, swarmtest.StoreOptions[string]{
+		Open:  func(*testing.T) swarm.Store[string] { return new(swarm.MemoryStore[string]) },
+		Value: strconv.Itoa,
+		Keep:  10_000,
+	})
+}
+
 func TestMemoryStoreRefusesANegativeKeep(t *testing.T) {
 	_, err := swarm.NewMemoryStore[int](-1)
 	assert.ErrorContains(t, err, "keep is -1")

@@ -57,6 +57,7 @@ type PoolStatus struct {
 	OnDemand   bool           `json:"on_demand,omitempty"` // it has an IdleTimeout
 	Asleep     bool           `json:"asleep,omitempty"`    // it runs on demand, and is not wanted now
 	Waking     bool           `json:"waking,omitempty"`    // it runs on demand and is wanted, but no child is ready yet
+	Succeeded  bool           `json:"succeeded,omitempty"` // it is a task, and no job, that has succeeded in every slot, now or in an earlier run
 	Leases     int            `json:"leases,omitempty"`    // how many leases are open
 	Callers    int            `json:"callers,omitempty"`   // how many callers are waiting in Acquire
 	Restarts   int            `json:"restarts"`            // the total of all slots, including removed ones
@@ -225,7 +226,7 @@ func poolStatus(c *core.Core, p *pool.Pool) PoolStatus {
 		Name: p.Name(), Version: p.Deployment().Wanted().Version, Generation: s.Generation, Size: p.Size(),
 		Ready: p.Ready(), Reason: s.Reason, Serving: s.Serving, Outdated: s.Outdated, OnDemand: s.OnDemand, Asleep: s.Asleep,
 		Waking: s.Waking, Paused: s.Paused, Stopped: s.Stopped, Previous: (*PreviousRelease)(s.Previous),
-		Removing: s.Removing, Restarts: s.Restarts, Pending: c.Plan.Pending(p),
+		Succeeded: s.Succeeded, Removing: s.Removing, Restarts: s.Restarts, Pending: c.Plan.Pending(p),
 	}
 	if r := s.Rollout; r != nil {
 		status.Rollout = &RolloutStatus{Moved: r.Moved, Total: r.Total, RollingBack: r.Back, Waiting: r.Waiting}

@@ -49,7 +49,11 @@ func readiness(status swarm.Status, names []string) (ready bool, reasons []strin
 		case !named && (len(names) > 0 || p.Removing):
 		case p.Removing:
 			refuse(p.Name, "it is being removed")
+		case named && p.Size == 0:
+			refuse(p.Name, "it has no slots")
 		case p.Ready, p.Waking: // a host that failed here would get no request to wake it for
+		case p.Succeeded: // the pools that need it go on serving
+			reasons = append(reasons, fmt.Sprintf("pool %q has succeeded before: %s", p.Name, p.Reason))
 		case p.Serving > 0:
 			reasons = append(reasons, fmt.Sprintf("pool %q is degraded: %s", p.Name, p.Reason))
 		default:

@@ -107,6 +107,40 @@ func TestTaskIsNotReadyUntilItHasSucceeded(t *testing.T) {
 	})
 }
 
+func TestTaskThatHasSucceededPassesWhileItRunsAgainOrFails(t *testing.T) {
+	for name, again := range map[string]func(*swarm.Swarm, swarm.Pool) *swarm.Op{
+		"restart": func(s *swarm.Swarm, p swarm.Pool) *swarm.Op { return s.Restart(p.Name) },
+		"update":  func(s *swarm.Swarm, p swarm.Pool) *swarm.Op { p.Version = "v2"; return s.Update(p) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				migrate := swarm.Pool{Name: "migrate", Version: "v1", Policy: swarm.Never, Runner: swarmtest.NewScript(
+					swarmtest.Behavior{ExitAfter: time.Second}, swarmtest.Behavior{ExitAfter: time.Second, Err: errors.New("locked")})}
+				s := run(t, nil, migrate, swarm.Pool{Name: "web", Needs: []string{"migrate"}, Runner: steady})
+				assert.Contains(t, probe(s, "?pool=migrate"), "503 not ready")
+				require.NoError(t, s.WaitReady(t.Context()))
+
+				op := again(s, migrate)
+				assert.Equal(t, "200 ready\npool \"migrate\" has succeeded before: 0 of 1 slots ready; slot 0 is running its task\n", probe(s, ""))
+				require.Error(t, op.Wait(t.Context()))
+				assert.Regexp(t, "^200 ready\n.*locked", probe(s, ""))
+				assert.Contains(t, probe(s, "?pool=migrate"), "200 ready")
+			})
+		})
+	}
+}
+
+func TestPoolWithNoSlotsFailsOnlyIfItIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := run(t, nil,
+			swarm.Pool{Name: "web", Slots: swarm.NoSlots, Runner: steady},
+			swarm.Pool{Name: "lazy", Slots: swarm.NoSlots, IdleTimeout: time.Hour, Runner: steady})
+		assert.Equal(t, "200 ready\n", probe(s, ""))
+		assert.Equal(t, "503 not ready\npool \"web\": it has no slots\n", probe(s, "?pool=web"))
+		assert.Contains(t, probe(s, "?pool=lazy"), "503 not ready")
+	})
+}
+
 func TestAPoolOnDemandPassesUntilItGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := run(t, nil,

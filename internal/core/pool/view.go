@@ -10,9 +10,9 @@ import (
 
 // Status is the core's part of a swarm.PoolStatus, which describes its fields.
 type Status struct {
-	Generation, Serving, Outdated, Restarts             int
-	Reason                                              string
-	Paused, Stopped, Removing, OnDemand, Asleep, Waking bool
+	Generation, Serving, Outdated, Restarts                        int
+	Reason                                                         string
+	Paused, Stopped, Removing, OnDemand, Asleep, Waking, Succeeded bool
 
 	Rollout  *Progress // of one that a call led to
 	Passed   *int      // slots, if the release is on probation
@@ -51,6 +51,7 @@ func (p *Pool) Status() Status {
 		Paused: p.pausing != unpaused, Removing: windDowns[p.phase].due == removeDue, OnDemand: p.demand() != nil, Asleep: duty == dutySleep,
 	}
 	s.Serving, s.Stopped = p.serving(), p.sizing.stopped
+	s.Succeeded = duty == dutyRun && p.want().Task() && p.links.supply != supplyDown
 	if g := d.rollbackTarget(); g.release != nil {
 		s.Previous = &Previous{g.number, g.Version}
 	}

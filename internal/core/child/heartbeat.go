@@ -60,7 +60,7 @@ func (ch *Child) checkPulse() {
 		p.checks++
 		ch.setDeadline(p.timeout / 4)
 	default:
-		ch.miss(step.CauseHeartbeatTimeout, p.timeout)
+		ch.miss(step.OwnCause(step.CauseHeartbeatTimeout, ""), p.timeout)
 	}
 }
 

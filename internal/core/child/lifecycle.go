@@ -202,18 +202,21 @@ func checkOnChild(ch *Child, _ *step.Cause) {
 	ch.Arm()
 }
 
-func missReadyTimeout(ch *Child, _ *step.Cause) { ch.miss(step.CauseReadyTimeout, ch.Age()) }
+func missReadyTimeout(ch *Child, _ *step.Cause) {
+	why := step.OwnCause(step.CauseReadyTimeout, "")
+	if ch.place.Release.Task() {
+		why.Text = "the run has reached its time limit"
+	}
+	ch.miss(why, ch.Age())
+}
 
-// miss fails a child for a deadline that it did not meet.
-func (ch *Child) miss(what step.CauseKind, after time.Duration) {
-	text := fmt.Sprintf(" (%v)", after.Round(time.Millisecond))
-	if what == step.CauseReadyTimeout && ch.place.Release.Scheduled {
-		text += ": the run has reached its time limit"
-	}
+// miss fails a child for a deadline that it did not meet. It completes the text of why, which is new.
+func (ch *Child) miss(why *step.Cause, after time.Duration) {
+	why.Text += fmt.Sprintf(" (%v)", after.Round(time.Millisecond))
 	if ch.note != "" {
-		text += "; its last status: " + ch.note
+		why.Text += "; its last status: " + ch.note
 	}
-	die(ch, step.OwnCause(what, text))
+	die(ch, why)
 }
 
 func dieOfHook(ch *Child, why *step.Cause) {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/swarm/swarm/internal/core/step"
@@ -233,9 +233,9 @@ func outcome(ctx context.Context, err error) (why *step.Cause) {
 	why.Kind = step.CauseStopping
 	switch {
 	case why.Stack != "":
-	case everyLeaf(err, saysCanceled) || errors.Unwrap(err) == nil && saysClosed(err):
+	case everyLeaf(err, "", isCanceled) || isLeaf(err) && isClosed(err, ""):
 		return nil
-	case everyLeaf(err, func(err error) bool { return saysCanceled(err) || saysClosed(err) }) && !lostAWrite(err):
+	case everyLeaf(err, "", func(err error, op string) bool { return isCanceled(err, op) || isClosed(err, op) }):
 		why.Kind = step.CauseClosed
 	case errors.As(err, new(*ExitError)) || errors.As(err, new(interface{ ExitCode() int })): // as that of os/exec has
 		why.Kind = step.CauseStatus
@@ -243,39 +243,50 @@ func outcome(ctx context.Context, err error) (why *step.Cause) {
 	return why
 }
 
-func everyLeaf(err error, is func(error) bool) bool {
+func isLeaf(err error) bool {
+	_, joined := err.(interface{ Unwrap() []error })
+	return !joined && errors.Unwrap(err) == nil
+}
+
+// everyLeaf reports whether all the errors at the ends of err's tree pass the test. It gives each
+// the innermost operation on a file or a connection that it has failed, or else op.
+func everyLeaf(err error, op string, test func(leaf error, op string) bool) bool {
+	switch e := err.(type) { //nolint:errorlint // this is the walk
+	case *fs.PathError:
+		op = e.Op
+	case *net.OpError:
+		op = e.Op
+	case interface{ Unwrap() []error }:
+		if joined := e.Unwrap(); len(joined) > 0 {
+			return !slices.ContainsFunc(joined, func(err error) bool { return !everyLeaf(err, op, test) })
+		}
+	}
 	if inner := errors.Unwrap(err); inner != nil {
-		return everyLeaf(inner, is)
+		return everyLeaf(inner, op, test)
 	}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !everyLeaf(err, is) })
-	}
-	return is(err)
+	return test(err, op)
 }
 
-func saysCanceled(err error) bool {
-	return errors.Is(err, context.Canceled) || strings.HasSuffix(err.Error(), "= context canceled") // as gRPC has it
+// These two errors are known by their whole text, since a host that has no server should
+// not have to link net/http or gRPC.
+const (
+	httpServerClosed = "http: Server closed"
+	grpcCanceled     = "rpc error: code = Canceled desc = context canceled"
+)
+
+func isCanceled(leaf error, _ string) bool {
+	return errors.Is(leaf, context.Canceled) || leaf.Error() == grpcCanceled
 }
 
-// saysClosed knows sentinels such as http.ErrServerClosed by their form, "package: Thing
-// closed", since a host that has no server should not have to link one.
-func saysClosed(err error) bool {
-	text := err.Error()
-	if text == "use of closed network connection" || text == io.ErrClosedPipe.Error() {
-		return true
-	}
-	words := strings.Fields(text)
-	if len(words) > 1 && strings.HasSuffix(words[0], ":") {
-		words = words[1:]
-	}
-	words = slices.DeleteFunc(words, func(word string) bool { return word == "is" || word == "already" })
-	return slices.Equal(words, []string{"closed"}) || len(words) == 2 && words[1] == "closed" && words[0] != "not"
-}
-
-// lostAWrite reports whether a closed file or pipe has failed anything but a read.
-func lostAWrite(err error) bool {
-	if e, ok := errors.AsType[*fs.PathError](err); ok && e.Op == "read" {
+// isClosed reports whether the error is only that of closing something to end a wait on it.
+// An error that may stand for a lost write is not.
+func isClosed(leaf error, op string) bool {
+	switch op {
+	case "":
+		return errors.Is(leaf, net.ErrClosed) || leaf.Error() == httpServerClosed
+	case "accept", "read", "raw-read", "set", "close":
+		return errors.Is(leaf, net.ErrClosed) || op == "read" && (errors.Is(leaf, fs.ErrClosed) || errors.Is(leaf, io.ErrClosedPipe))
+	default:
 		return false
 	}
-	return errors.Is(err, fs.ErrClosed) || errors.Is(err, io.ErrClosedPipe)
 }

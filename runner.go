@@ -12,9 +12,9 @@ import (
 // exit. An error or a panic is a crash.
 //
 // If a child returns an error after it was asked to stop, that is only a warning,
-// and in a shutdown also part of [Swarm.Err]. An error which says no more than that
-// something was cancelled or closed, such as ctx.Err() or http.ErrServerClosed, is
-// ignored.
+// and in a shutdown also part of [Swarm.Err]. The errors that stopping itself causes
+// are ignored: context.Canceled, http.ErrServerClosed, net.ErrClosed unless a write
+// failed with it, and that of reading a closed file.
 //
 // New, Update and Apply also call these methods, if a Runner has them:
 //

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -128,13 +127,10 @@ func TestErrorFromStopping(t *testing.T) {
 	for err, want := range map[error]int{
 		context.Canceled:     clean,
 		http.ErrServerClosed: clean,
-		os.ErrClosed:         clean,
-		io.ErrClosedPipe:     clean,
 		fmt.Errorf("serve: %w", http.ErrServerClosed):                    clean,
 		&os.PathError{Op: "read", Err: os.ErrClosed}:                     clean,
 		&net.OpError{Op: "accept", Err: net.ErrClosed}:                   clean,
 		fmt.Errorf("stop: %w", errors.Join(context.Canceled, nil)):       clean,
-		errors.New("redis: client is closed"):                            clean,
 		errors.New("rpc error: code = Canceled desc = context canceled"): clean,
 		&swarm.ExitError{Code: 143}:                                      clean,
 		&swarm.ExitError{Code: -1, Signal: "SIGTERM"}:                    clean,

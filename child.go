@@ -114,7 +114,8 @@ func (c *Child) Extend(d time.Duration) {
 // starts. Only the first call counts.
 //
 // Unless the child had already been asked to stop, it has crashed if cause is not
-// nil, or else if Run returns an error.
+// nil, or else if Run returns an error. Its slot gives up if either wraps
+// [ErrDoNotRestart].
 func (c *Child) Died(cause error) {
 	if !c.died.Swap(true) {
 		c.report(step.Input{Report: step.ReportDied, Cause: describe(cause)})

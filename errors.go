@@ -219,6 +219,8 @@ func describe(err error) (why *step.Cause) {
 	}
 	if errors.Is(err, ErrDoNotRestart) {
 		why.Kind = step.CauseFinal
+	} else if errors.Is(err, ErrHeartbeatTimeout) { // a runner may judge heartbeats itself, as package proc does
+		why.Kind = step.CauseHeartbeatTimeout
 	}
 	return why
 }
@@ -227,6 +229,10 @@ func describe(err error) (why *step.Cause) {
 // err says no more than that.
 func outcome(ctx context.Context, err error) (why *step.Cause) {
 	if why = describe(err); why == nil || ctx.Err() == nil {
+		return why
+	}
+	if why.Kind == step.CauseFinal {
+		why.Kind = step.CauseFinalStopping
 		return why
 	}
 	defer func() { _ = recover() }() // as in describe

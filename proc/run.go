@@ -191,7 +191,9 @@ func (r *running) explain(exit backend.Exit, asked bool) error {
 	if exit.OutOfMemory {
 		err = fmt.Errorf("%w: killed at Limits.Memory, %d bytes: %w", ErrOutOfMemory, r.Limits.Memory, err)
 	}
-	if !asked && slices.Contains(r.NoRestartCodes, exit.Code) {
+	// The context may have ended because of this very exit, as when a Serve hook has read the end
+	// of the output. The swarm knows why it ended, and so whether the code counts.
+	if slices.Contains(r.NoRestartCodes, exit.Code) {
 		err = fmt.Errorf("%w: %w", err, swarm.ErrDoNotRestart)
 	}
 	if last = strings.TrimSpace(last); r.OutputInErrors && last != "" {

@@ -70,3 +70,44 @@ func TestStoppingHidesNoLostWrite(t *testing.T) {
 		}
 	}
 }
+
+func TestDoNotRestartCountsAfterAnotherFailure(t *testing.T) {
+	final := fmt.Errorf("bad licence: %w", swarm.ErrDoNotRestart)
+	code := func(n int) error { return fmt.Errorf("%w: %w", &swarm.ExitError{Code: n}, swarm.ErrDoNotRestart) }
+	dies := func(err error) func(*swarm.Child) { return func(c *swarm.Child) { c.Died(err) } }
+	ready, hangs := (*swarm.Child).Ready, func(*swarm.Child) {} // the hook fails once it is ready
+	for name, c := range map[string]struct {
+		first         func(*swarm.Child)
+		died, returns error // once its context has ended
+		want          string
+	}{
+		"Died":                     {dies(errBoom), nil, final, "failed"},
+		"Died with no cause":       {dies(nil), nil, final, "failed"},
+		"Died says it":             {dies(final), nil, errBoom, "failed"},
+		"hook":                     {ready, nil, final, "failed"},
+		"hook, then Died says it":  {ready, final, nil, "failed"},
+		"hook, then a code":        {ready, nil, code(78), "failed"},
+		"deadline":                 {hangs, nil, final, "failed"},
+		"deadline, then a code":    {hangs, nil, code(78), "backoff"},
+		"own judge, then a code":   {dies(swarm.ErrHeartbeatTimeout), nil, code(78), "backoff"},
+		"hook, then a stop's code": {ready, nil, code(143), "backoff"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := web("", 1, swarm.RunnerFunc(func(ctx context.Context, child *swarm.Child) error {
+				c.first(child)
+				<-ctx.Done()
+				child.Died(c.died)
+				return c.returns
+			}))
+			p.Backoff = swarm.BackoffOptions{Base: time.Hour, Cap: time.Hour}
+			p.Serve = func(context.Context, *swarm.Child) error { return io.EOF }
+			onRig(t, one(p), func(t *testing.T, r *rig) {
+				r.Advance(time.Minute)
+				require.Equal(t, c.want, r.slots("web"))
+				if c.want == "failed" {
+					assert.ErrorIs(t, r.WaitReady(t.Context()), swarm.ErrDoNotRestart)
+				}
+			})
+		})
+	}
+}

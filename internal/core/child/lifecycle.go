@@ -3,6 +3,7 @@ package child
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/swarm/swarm/internal/core/step"
@@ -33,8 +34,8 @@ var lifecycle = [...]struct{ ready, died, exit, served, released, timer reaction
 	starting:  {died: die, exit: exit, timer: missReadyTimeout, ready: becomeReady},
 	ready:     {died: die, exit: exit, timer: checkOnChild, served: dieOfHook},
 	draining:  {died: endDrain, exit: exit, timer: missDrainTimeout, served: finishDrain, released: finishDrain},
-	stopping:  {exit: exit, timer: missStopTimeout, served: warnOfHook},
-	killed:    {exit: exit, timer: abandonRunner, served: warnOfHook},
+	stopping:  {died: heedFinal, exit: exit, timer: missStopTimeout, served: warnOfHook},
+	killed:    {died: heedFinal, exit: exit, timer: abandonRunner, served: warnOfHook},
 	lingering: {exit: returnLate, timer: abandonHook, served: finishLingering},
 	gone:      {exit: returnLate, served: returnLate},
 }
@@ -147,10 +148,15 @@ func exit(ch *Child, why *step.Cause) {
 	if ch.InService() {
 		ch.leaveService()
 	}
+	if why != nil && why.Kind == step.CauseFinalStopping {
+		why = why.WithKind(ch.finalOrStopping(why))
+	}
 	// A missed deadline stays the cause, whatever the stop then led to. A hook's
 	// error may be only the first sign of the child's death, such as a broken pipe.
 	if first := ch.cause; first != nil && first.Kind == step.CauseHook && why != nil {
 		ch.cause = first.Then(why)
+	} else {
+		heedFinal(ch, why)
 	}
 	ch.cause = cmp.Or(ch.cause, why)
 	switch {
@@ -161,6 +167,33 @@ func exit(ch *Child, why *step.Cause) {
 		ch.end(step.Exited)
 	default:
 		ch.end(step.Crashed)
+	}
+}
+
+// finalOrStopping decides whether a runner's request not to be restarted counts, if it came after
+// its context had ended. It does not if the swarm wanted the child to stop anyway. Nor does an exit
+// code if the swarm stopped a process that was still alive, since the stop may have caused it.
+func (ch *Child) finalOrStopping(why *step.Cause) step.CauseKind {
+	foundFailing := ch.cause != nil &&
+		slices.Contains([]step.CauseKind{step.CauseReadyTimeout, step.CauseHeartbeatTimeout, step.CauseWorkFailed}, ch.cause.Kind)
+	switch {
+	case why.Code >= 0 && (ch.Asked() || foundFailing || ch.cause != nil && why.ByStopSignal()):
+		return step.CauseStatus
+	case ch.Asked():
+		return step.CauseStopping
+	default:
+		return step.CauseFinal
+	}
+}
+
+// heedFinal adds a request not to be restarted to the cause of a child that has already failed.
+func heedFinal(ch *Child, why *step.Cause) {
+	switch {
+	case why == nil || why.Kind != step.CauseFinal || ch.Asked():
+	case ch.cause == nil:
+		ch.cause = why
+	case ch.cause.Kind != step.CauseFinal:
+		ch.cause = ch.cause.Then(why)
 	}
 }
 
@@ -228,14 +261,17 @@ func dieOfHook(ch *Child, why *step.Cause) {
 func warnOfHook(ch *Child, why *step.Cause) {
 	switch {
 	case why == nil || why.Kind == step.CauseClosed:
-	case why.Kind == step.CauseStopping && ch.Asked():
+	case (why.Kind == step.CauseStopping || why.Kind == step.CauseFinalStopping) && ch.Asked():
 		ch.failStop(hookCause(why))
 	default:
 		ch.warn(hookCause(why))
 	}
 }
 
-func endDrain(ch *Child, _ *step.Cause) { ch.signalStop() }
+func endDrain(ch *Child, why *step.Cause) {
+	heedFinal(ch, why)
+	ch.signalStop()
+}
 
 func finishDrain(ch *Child, why *step.Cause) {
 	warnOfHook(ch, why)

@@ -70,6 +70,9 @@ const (
 	CauseAbandoned
 	CauseKilled
 	CauseWorkFailed
+	// CauseFinalStopping is both CauseFinal and CauseStopping. Only a report has it: the child
+	// makes it one or the other, since it knows why the context ended.
+	CauseFinalStopping
 	numCauseKinds
 )
 
@@ -100,11 +103,22 @@ func (c *Cause) ByStopSignal() bool {
 		slices.Contains([]int{128 + 15, 128 + 2, 128 + 3, 128 + 1}, c.Code)
 }
 
-// Then tells of c and of the exit that followed it.
+// WithKind returns a copy that has the kind.
+func (c *Cause) WithKind(kind CauseKind) *Cause {
+	other := *c
+	other.Kind = kind
+	return &other
+}
+
+// Then tells of c and of the exit that followed it. It is final if either is.
 func (c *Cause) Then(exit *Cause) *Cause {
+	kind := CauseError
+	if c.Kind == CauseFinal || exit.Kind == CauseFinal {
+		kind = CauseFinal
+	}
 	return &Cause{
 		Err: errors.Join(c, exit), Text: Clip(c.Text+"; then "+exit.Text, MaxText),
-		Stack: cmp.Or(c.Stack, exit.Stack), Code: exit.Code, Signal: exit.Signal,
+		Stack: cmp.Or(c.Stack, exit.Stack), Code: exit.Code, Signal: exit.Signal, Kind: kind,
 	}
 }
 

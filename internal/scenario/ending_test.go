@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmtest"
 )
 
 func TestRunThatTakesTooLongSaysSo(t *testing.T) {
@@ -108,6 +109,90 @@ func TestDoNotRestartCountsAfterAnotherFailure(t *testing.T) {
 					assert.ErrorIs(t, r.WaitReady(t.Context()), swarm.ErrDoNotRestart)
 				}
 			})
+		})
+	}
+}
+
+// stall moves the clock while the host is suspended, which then ticks before it has heard anything.
+func (r *rig) stall(d time.Duration) {
+	r.Clock.Advance(d)
+	r.Advance(0)
+}
+
+func TestWhatHappenedDuringAStallIsHeardFirst(t *testing.T) {
+	ready, stop, kill := (*swarm.Child).Ready, func(r *rig) { r.Scale("web", 0) }, func(r *rig) { r.Kill() }
+	for name, c := range map[string]struct {
+		policy swarm.Policy
+		run    func(child *swarm.Child, heard <-chan struct{})
+		hook   bool
+		call   func(*rig)
+		want   swarm.Kind
+	}{
+		"a task exits":   {policy: swarm.UntilSuccess, want: swarm.KindDone},
+		"it gets ready":  {run: func(c *swarm.Child, heard <-chan struct{}) { <-heard; ready(c); <-c.Killed() }, want: swarm.KindReady},
+		"it stops":       {call: stop, want: swarm.KindStopped},
+		"its hook ends":  {call: stop, hook: true, want: swarm.KindStopped},
+		"its kill works": {call: kill, want: swarm.KindStopped},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, nil, func(t *testing.T, r *rig) {
+				heard := make(chan struct{})
+				p := web("", 1, swarm.Func(func(context.Context) error { <-heard; return nil }))
+				if c.run != nil {
+					p.Runner = swarm.RunnerFunc(func(_ context.Context, child *swarm.Child) error { c.run(child, heard); return nil })
+				}
+				if c.hook {
+					p.Runner, p.Serve = healthy, func(context.Context, *swarm.Child) error { <-heard; return nil }
+				}
+				p.Policy, p.ReadyTimeout = c.policy, time.Minute
+				r.Update(p)
+				r.Advance(0)
+				if c.call != nil {
+					c.call(r)
+				}
+				r.mark()
+				r.stall(time.Hour)
+				r.Advance(900 * time.Millisecond)
+				close(heard)
+				r.Advance(time.Hour)
+				assert.Len(t, r.events(c.want), 1)
+				assert.Empty(t, r.story(swarm.KindStarting, swarm.KindDying, swarm.KindKilled, swarm.KindAbandoned, swarm.KindWarning))
+			})
+		})
+	}
+}
+
+func TestDeadlineThatIsReachedLateIsStillMet(t *testing.T) {
+	for late, want := range map[time.Duration]string{100 * time.Millisecond: "30.1s dying web/0", time.Minute: "1m31s dying web/0"} {
+		onRig(t, one(web("", 1, hanging)), func(t *testing.T, r *rig) {
+			r.stall(30*time.Second + late)
+			r.Advance(time.Second)
+			assert.Equal(t, []string{want}, r.story(swarm.KindDying))
+		})
+	}
+}
+
+func TestHostThatTicksRarelyMeetsEachDeadline(t *testing.T) {
+	runner := swarmtest.Behavior{ReadyAfter: swarmtest.Never, StopAfter: swarmtest.Never}
+	onRig(t, one(web("", 1, runner)), func(t *testing.T, r *rig) {
+		for range 8 {
+			r.stall(time.Minute)
+		}
+		assert.Equal(t, []string{"4m0s dying web/0", "8m0s killed web/0"}, r.story(swarm.KindDying, swarm.KindKilled))
+	})
+}
+
+func TestStallDoesNotPutOffShutdownTimeout(t *testing.T) {
+	p := web("", 1, stubborn)
+	p.StopTimeout = time.Second
+	for stall, want := range map[time.Duration]string{8 * time.Second: "8.55s killed web/0", time.Minute: "1m0s killed web/0"} {
+		onRigWith(t, swarm.Options{ShutdownTimeout: 10 * time.Second}, one(p), func(t *testing.T, r *rig) {
+			r.Shutdown()
+			r.Advance(0)
+			r.stall(stall)
+			r.Advance(time.Second)
+			assert.Equal(t, []string{want}, r.story(swarm.KindKilled))
+			assert.ErrorIs(t, r.Err(), swarm.ErrKilled)
 		})
 	}
 }

@@ -30,6 +30,7 @@ type Child struct {
 	finishBy           step.Instant  // while ready: a task's ReadyTimeout runs on
 	drainBy, recycleAt step.Instant
 	timer              step.Timer
+	stalls             stalls
 
 	pulse   pulse
 	memory  memory

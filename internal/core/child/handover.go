@@ -1,14 +1,9 @@
 package child
 
 import (
-	"time"
-
 	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/wire"
 )
-
-// hearingTime is for a report, or an exit, that is waiting to be read.
-const hearingTime = time.Second
 
 // SuspendHook tells the hook of a child that is in service to return, if it runs. It is called again
 // once the handover is over, by this program or the next.

@@ -6,8 +6,8 @@ import (
 	"github.com/swarm/swarm/internal/core/step"
 )
 
-// maxStalls bounds the stalls that excuse one silence, or a host that ticks rarely
-// would never find a hung child.
+// maxStalls bounds the stalls that excuse one silence or put off one deadline, or a host that ticks
+// rarely would never find a hung child.
 const maxStalls = 3
 
 // pulse follows the silence since a child's last heartbeat.

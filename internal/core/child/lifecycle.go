@@ -49,7 +49,10 @@ func (ch *Child) react(r reaction, why *step.Cause) {
 // Due is called by the child's timer. While a handover holds, the driver may have stopped listening
 // to children, so their silence shows nothing. Resume sets the timer again.
 func (ch *Child) Due() {
-	if ch.swarm.Stage != step.StageHolding || !ch.InService() {
+	if ch.swarm.Stage == step.StageHolding && ch.InService() {
+		return
+	}
+	if !ch.putOff() {
 		ch.react(lifecycle[ch.phase].timer, nil)
 	}
 }

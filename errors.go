@@ -40,8 +40,8 @@ var (
 	ErrReadyTimeout = step.ErrReadyTimeout
 	// ErrHeartbeatTimeout is the error of a child that missed its HeartbeatTimeout.
 	ErrHeartbeatTimeout = step.ErrHeartbeatTimeout
-	// ErrWorkFailed is the error of a replacement when most of its leases failed
-	// during Settle.
+	// ErrWorkFailed is the error of a replacement or a release whose leases failed
+	// while those of the old release succeeded.
 	ErrWorkFailed = step.ErrWorkFailed
 	// ErrKilled is returned by Run when the shutdown had to kill a child, because
 	// it had not stopped within its StopTimeout or its share of

@@ -15,10 +15,11 @@ type Kind string
 // These events are about one child. Each child has one KindStarting, and ends with
 // exactly one of KindStopped, KindExited, KindCrashed and KindAbandoned.
 const (
-	KindStarting  Kind = "starting"  // the runner was called; Count is the slot's restarts, if this is one
+	KindStarting  Kind = "starting"  // the runner was called; Count is the slot's restarts, if this is one; Reason is "control" for a control
 	KindStarted   Kind = "started"   // it reported its PID
 	KindReady     Kind = "ready"     // it reported ready
 	KindSettled   Kind = "settled"   // as a replacement, it stayed ready for Settle
+	KindPromoted  Kind = "promoted"  // it was a control, and is now a replacement in its slot
 	KindRecycling Kind = "recycling" // it is due for replacement; see Reason
 	KindStopping  Kind = "stopping"  // it was asked to stop; see Reason
 	KindDying     Kind = "dying"     // it died or missed a deadline, and has not ended yet
@@ -54,7 +55,8 @@ const (
 	KindRolledBack      Kind = "rolled_back"      // all slots are back
 	KindRollbackFailed  Kind = "rollback_failed"  // Slot failed Count times during the rollback
 	KindProbationPassed Kind = "probation_passed" // every slot has been healthy for Probation
-	KindProbationFailed Kind = "probation_failed" // Slot crashed Count times; KindRollingBack follows, if the pool goes back
+	KindProbationFailed Kind = "probation_failed" // Slot crashed Count times, or the work failed; KindRollingBack follows, if the pool goes back
+	KindUnproved        Kind = "unproved"         // the release went on failing, and no earlier one was seen to do better; it stays
 	KindReconfigured    Kind = "reconfigured"     // an Update to the same Version, or an Apply, changed settings in place
 	KindWaking          Kind = "waking"           // a pool that runs on demand is starting its children
 	KindRetiring        Kind = "retiring"         // it is stopping them; see Reason
@@ -152,7 +154,7 @@ func (e *Event) level() slog.Level {
 	case KindGaveUp, KindAbandoned, KindRollbackFailed:
 		return slog.LevelError
 	case KindCrashed, KindKilled, KindWarning, KindRolloutFailed, KindProbationFailed, KindRunFailed, KindRunSkipped, KindLost,
-		KindHandoverFailed, KindRefused:
+		KindHandoverFailed, KindRefused, KindUnproved:
 		return slog.LevelWarn
 	case KindExited:
 		if e.Delay > 0 {

@@ -381,13 +381,13 @@ func ExampleSwarm_Scale() {
 // A release crashes after its rollout has ended, and the pool goes back.
 func ExampleSwarm_Verdict() {
 	ctx := context.Background()
-	release := func(version string, crash <-chan error) swarm.Pool {
+	release := func(version string, crash <-chan struct{}) swarm.Pool {
 		return swarm.Pool{
-			Name: "api", Version: version, Attempts: 1, Settle: time.Millisecond,
+			Name: "api", Version: version, Settle: time.Millisecond, Backoff: swarm.BackoffOptions{Base: 10 * time.Millisecond},
 			Runner: swarm.Func(func(ctx context.Context) error {
 				select {
-				case err := <-crash:
-					return err
+				case <-crash:
+					return errors.New("out of memory")
 				case <-ctx.Done():
 					return nil
 				}
@@ -403,17 +403,20 @@ func ExampleSwarm_Verdict() {
 		if s.WaitReady(ctx) != nil {
 			return
 		}
-		crash := make(chan error, 1)
+		crash := make(chan struct{})
 		fmt.Println(s.Update(release("v2", crash)).Wait(ctx))
-		crash <- errors.New("out of memory")
-		fmt.Println(s.Verdict("api").Wait(ctx))
+		close(crash) // from now on, every child of v2 crashes
+		var failed *swarm.RolloutError
+		if errors.As(s.Verdict("api").Wait(ctx), &failed) {
+			fmt.Println(failed.Err, "- rolled back:", failed.RolledBack)
+		}
 	}()
 	if err := s.Run(ctx); err != nil {
 		log.Fatal(err)
 	}
 	// Output:
 	// <nil>
-	// swarm: pool "api": slot 0 failed its probation on attempt 1: out of memory; rolled back
+	// out of memory - rolled back: true
 }
 
 // A host with a loop of its own calls Tick in place of Run.

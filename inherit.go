@@ -55,12 +55,12 @@ const declareWithin = 5 * time.Second
 // not count.
 func (h *handover) inherit(state *wire.State) {
 	h.enter(undeclared)
-	c := core.Inherit(&state.Core, func(pool string) step.Backoff {
+	c := core.Inherit(&state.Core, step.Driver{Work: h.work, Backoff: func(pool string) step.Backoff {
 		b := h.newSlotBackoff(pool)
 		b.(slotBackoff).load(state.Streaks[pool])
 		delete(state.Streaks, pool) // the name may be given to another pool
 		return b
-	})
+	}})
 	h.inheritedPools = c.Pools.Len()
 	if h.host.Trial() {
 		h.begin(nil, nil)

@@ -59,9 +59,9 @@ func (l Lease) Detach() { l.held.Detach() }
 // Fail reports that the work has failed through the child's fault. The lease must
 // still be released. Fail does nothing after that.
 //
-// A rollout uses these reports. If most of a replacement's work fails during
-// Settle, and that of the old children does not, the replacement has failed an
-// attempt.
+// These reports are evidence. A release whose work fails while that of the old one
+// does not is refused or rolled back, and a child that fails most of its work while
+// its siblings succeed is replaced.
 func (l Lease) Fail(cause error) {
 	if l.held == nil {
 		return
@@ -71,6 +71,15 @@ func (l Lease) Fail(cause error) {
 		why = describe(cause).Text
 	}
 	l.held.Fail(why)
+}
+
+// Answered reports that the child has begun to answer, for work that goes on after
+// that, such as a stream. While a new release is being judged, a lease that has no
+// answer for far longer than the old release's take counts as failed.
+func (l Lease) Answered() {
+	if l.held != nil {
+		l.held.Answered()
+	}
 }
 
 // Retry fails and releases the lease, and acquires a new one. Use it for work that
@@ -192,6 +201,11 @@ func (s *Swarm) beginRouting(pool string) (*lease.Router[*Child], error) {
 	defer s.routers.mu.Unlock()
 	s.routers.byPool[pool] = r
 	return r, nil
+}
+
+// work is called by the core, in a step.
+func (s *Swarm) work(pool string, child step.ChildID) step.Work {
+	return s.routers.byPool[pool].Work(child)
 }
 
 // applyRoutes comes before anyone can see the step, so that a child which has been seen to

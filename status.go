@@ -68,8 +68,11 @@ type PoolStatus struct {
 	Outdated    int              `json:"outdated,omitempty"`
 	Probation   *ProbationStatus `json:"probation,omitempty"`
 	LastRollout *RolloutOutcome  `json:"last_rollout,omitempty"`
-	Previous    *PreviousRelease `json:"previous,omitempty"` // what Rollback would go back to
-	Job         *JobStatus       `json:"job,omitempty"`      // if it has a Schedule
+	// Control is the extra child of the old release that runs while a release on
+	// probation looks bad. It is in none of Slots.
+	Control  *ChildStatus     `json:"control,omitempty"`
+	Previous *PreviousRelease `json:"previous,omitempty"` // what Rollback would go back to
+	Job      *JobStatus       `json:"job,omitempty"`      // if it has a Schedule
 	// Slots has Size entries, followed by any removed slots that are still
 	// stopping.
 	Slots []SlotStatus `json:"slots"`
@@ -98,7 +101,7 @@ type ProbationStatus struct {
 
 // RolloutOutcome is how a pool's last rollout ended, or the probation that followed it.
 type RolloutOutcome struct {
-	// Result is KindRolloutDone, KindRolloutFailed, KindProbationFailed, KindRolledBack or
+	// Result is KindRolloutDone, KindRolloutFailed, KindProbationFailed, KindUnproved, KindRolledBack or
 	// KindRollbackFailed, whichever came last.
 	Result Kind      `json:"result"`
 	Time   time.Time `json:"time"`
@@ -237,6 +240,9 @@ func poolStatus(c *core.Core, p *pool.Pool) PoolStatus {
 	if s.Passed != nil {
 		status.Probation = &ProbationStatus{Passed: *s.Passed}
 	}
+	if s.Control != nil {
+		status.Control = new(childStatus(s.Control, c.Now))
+	}
 	if s.Job != nil {
 		status.Job = jobStatus(s.Job)
 	}
@@ -363,6 +369,12 @@ func (s Status) String() string {
 		}
 		if p.Probation != nil {
 			fmt.Fprintf(&out, "%s: on probation, %d of %d slots passed\n", cell(p.Name), p.Probation.Passed, p.Size)
+		}
+		if c := p.Control; c != nil {
+			fmt.Fprintf(&out, "%s: looks bad; a control of generation %d is %s\n", cell(p.Name), c.Generation, c.State)
+		}
+		if last := p.LastRollout; p.Rollout == nil && last != nil && last.Result == KindUnproved {
+			fmt.Fprintf(&out, "%s: generation %d is unproved\n", cell(p.Name), last.Generation)
 		}
 		if p.Job != nil {
 			fmt.Fprintf(&out, "%s: %s\n", cell(p.Name), p.Job.describe(s.Time))

@@ -188,7 +188,7 @@ func (s *Swarm) begin(releases []*step.Release, programs []*program) {
 	for _, runs := range programs {
 		s.programs[runs.id] = runs
 	}
-	s.core = core.New(s.epoch.UTC(), s.newSlotBackoff, releases)
+	s.core = core.New(s.epoch.UTC(), step.Driver{Backoff: s.newSlotBackoff, Work: s.work}, releases)
 }
 
 // Run supervises the pools until the swarm has shut down, and then returns

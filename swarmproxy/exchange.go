@@ -56,10 +56,13 @@ func (x *exchange) serve() error {
 		return err
 	}
 	answer, err := x.forward()
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case answer.StatusCode == http.StatusSwitchingProtocols:
+	}
+	if answer.StatusCode < http.StatusInternalServerError { // or it shows nothing of how long work takes
+		x.lease.Answered()
+	}
+	if answer.StatusCode == http.StatusSwitchingProtocols {
 		return x.tunnel(answer)
 	}
 	x.relay(answer)

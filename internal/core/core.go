@@ -25,17 +25,16 @@ type Core struct {
 	handover handover
 }
 
-// New returns a core whose first step starts the pools, which are a valid set. It calls newBackoff for
-// each pool that is added, then or later.
-func New(wall time.Time, newBackoff func(pool string) step.Backoff, releases []*step.Release) *Core {
-	c := empty(step.State{Wall: wall}, newBackoff)
+// New returns a core whose first step starts the pools, which are a valid set.
+func New(wall time.Time, driver step.Driver, releases []*step.Release) *Core {
+	c := empty(step.State{Wall: wall}, driver)
 	c.Plan.Begin(releases)
 	return c
 }
 
-func empty(state step.State, newBackoff func(pool string) step.Backoff) *Core {
+func empty(state step.State, driver step.Driver) *Core {
 	c := &Core{State: state}
-	c.Pools = pool.NewSet(&c.State, pool.Host{Plan: &c.Plan, Backoff: newBackoff, Critical: c.shutdown})
+	c.Pools = pool.NewSet(&c.State, pool.Host{Plan: &c.Plan, Driver: driver, Critical: c.shutdown})
 	c.Plan.Init(&c.State, c.Pools)
 	c.handover.timer = step.NewTimer(&c.handover, ^uint64(0))
 	return c

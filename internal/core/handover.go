@@ -25,6 +25,7 @@ func (c *Core) rest(call *step.Call) {
 	if c.Stage == step.StageRunning {
 		c.Stage = step.StageResting
 		c.Emit(step.HandingOver)
+		c.Pools.DismissControls()
 	} else if c.Stage != step.StageResting {
 		c.Pools.ParkTied()
 	}
@@ -123,8 +124,8 @@ func (c *Core) Save() wire.Core {
 }
 
 // Inherit is New for that program. The first input must be an Adopt, and the next an Apply or a Shutdown.
-func Inherit(w *wire.Core, backoffOf func(pool string) step.Backoff) *Core {
-	c := empty(step.State{Now: w.Now, Wall: w.Wall, Faults: w.AllFaults()}, backoffOf)
+func Inherit(w *wire.Core, driver step.Driver) *Core {
+	c := empty(step.State{Now: w.Now, Wall: w.Wall, Faults: w.AllFaults()}, driver)
 	c.Pools.Inherit(w)
 	return c
 }

@@ -17,6 +17,8 @@ func (k *checker) demandEvent(p *replayedPool, e *swarm.Event) {
 		k.checkWaking(p)
 	case swarm.KindRetiring:
 		k.checkRetiring(p, e.Reason)
+		k.excuseCutRegroup(p)
+		p.stay() // before its slots that are done are revived
 		for _, s := range p.slots {
 			s.forgetMove()
 			s.streak, s.madeWay, s.owed = 0, false, s.owed && p.rollingOut
@@ -79,12 +81,14 @@ func (k *checker) mayBeWanted(p *replayedPool, depth int) bool {
 		switch {
 		case !slices.Contains(d.want.Needs, p.name) && (!d.hasNeeded(p.name) || !d.mixed && !d.rollingOut):
 			return false
+		case d.regrouping:
+			return true
 		case d.dormant:
 			return k.mayBeWanted(d, depth+1)
 		case d.want.job(): // the next run may come before the idle time is up
 			return d.size > 0 && (d.running || d.want.period <= 2*p.want.IdleTimeout+10*simTick)
 		default:
-			return d.regrouping || slices.ContainsFunc(d.slots[:d.size], func(s *replayedSlot) bool { return s.rest == "" })
+			return slices.ContainsFunc(d.slots[:d.size], func(s *replayedSlot) bool { return s.rest == "" })
 		}
 	})
 }

@@ -116,11 +116,11 @@ func (k *checker) handoverEvent(e *swarm.Event) {
 	}
 	for _, ch := range k.present {
 		ch.stalled, ch.heardBy = true, k.now.add(hearingTime)
-		// A known fault: a handover takes the place of a tied pool's regroup, so if it fails, new
-		// children start while old ones of the group are still stopping.
-		ch.doomed = ch.doomed && !ch.pool.tied
 	}
 	for _, p := range k.pools {
+		if p.tied {
+			k.excuseCutRegroup(p)
+		}
 		p.tied = false
 	}
 }

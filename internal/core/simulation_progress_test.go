@@ -95,6 +95,9 @@ func (w *world) converge() {
 		if !s.task() {
 			s.Policy = swarm.Always
 		}
+		if p := k.pool(s.Name); p != nil && p.refused.is(s) {
+			s.Version = ""
+		}
 	}
 	w.succeed(w.apply(file))
 	if k.stopping {

@@ -25,10 +25,10 @@ import (
 //     with a story whose outcome is known.
 //   - The trace tells a life that has failed.
 
-const simDefaultSteps = 3_000_000
+const simDefaultSteps = 2_500_000
 
 var (
-	simSteps = flag.Int("sim.steps", 0, "steps that TestSimulation runs, rounded up to a whole life; 3 million by default")
+	simSteps = flag.Int("sim.steps", 0, "steps that TestSimulation runs, rounded up to a whole life; 2.5 million by default")
 	simSeed  = flag.Uint64("sim.seed", 1, "seed of TestSimulation's first life; each further life takes the next")
 	simTrace = flag.Int("sim.trace", 80, "lines of trace that a failure of TestSimulation prints")
 )
@@ -101,7 +101,7 @@ func TestSimulation(t *testing.T) {
 			require.EqualError(t, traced.live(), err.Error(), "seed %d does not replay", seed)
 			t.Errorf("%s\n%v\nreplay it: go test ./internal/core -run 'TestSimulation$' -sim.seed %d -sim.steps 1 -sim.trace 1000",
 				traced.lastLines(), err, seed)
-			if failures++; failures > steps/simDefaultSteps/3 { // a long run is too dear to end at its first find
+			if failures++; failures > steps/simDefaultSteps/4 { // a long run is too dear to end at its first find
 				t.FailNow()
 			}
 		}

@@ -10,8 +10,15 @@ import (
 type Lease[C any] struct {
 	router *Router[C]
 	entry  *entry[C]
-	trials uint32 // Router.trials when it began
-	state  state  // guarded by the router
+	number uint64 // counts the router's leases, from 1
+
+	// These are guarded by the router.
+	state         state
+	timing        timing
+	trusted       bool // its child was, when it began
+	counted       bool // it has a result
+	begun         step.Instant
+	before, after *Lease[C] // while it is listed
 
 	tried *Lease[C]                // the one that it retries, unless its child has had the work before
 	next  atomic.Pointer[Lease[C]] // the one that retries it
@@ -26,6 +33,15 @@ const (
 	stateReleased
 )
 
+// timing is whether the wait for a lease's answer is being timed.
+type timing uint8
+
+const (
+	untimed timing = iota // or it has had its answer
+	listed                // in the router's evidence
+	overdue
+)
+
 // Child is the one that the lease is on.
 func (l *Lease[C]) Child() C { return l.entry.child }
 
@@ -34,9 +50,17 @@ func (l *Lease[C]) Fail(why string) {
 	l.router.mu.Lock()
 	defer l.router.mu.Unlock()
 	if l.state == stateOpen {
-		l.state, l.entry.work.LastFailure = stateFailed, why
-		l.tally(1)
+		l.state, l.entry.lastFailure, l.router.evidence.lastFailure = stateFailed, why, why
+		l.router.unlist(l, untimed)
+		l.router.settle(l, step.Tally{Failed: 1})
 	}
+}
+
+// Answered notes that the child has begun to answer.
+func (l *Lease[C]) Answered() {
+	l.router.mu.Lock()
+	defer l.router.mu.Unlock()
+	l.router.answer(l)
 }
 
 // Release ends the lease, and those that have retried it. Work that has not failed has succeeded.
@@ -68,7 +92,11 @@ func (l *Lease[C]) end(to state, succeeded bool) {
 		r.leave(l.entry)
 	case stateOpen:
 		if succeeded {
-			l.tally(0)
+			r.answer(l)
+			r.settle(l, step.Tally{Succeeded: 1})
+		} else {
+			r.unlist(l, untimed)
+			r.settle(l, step.Tally{})
 		}
 		l.entry.addLoad(-1)
 		r.leave(l.entry)
@@ -106,45 +134,4 @@ func (l *Lease[C]) Draining() <-chan struct{} {
 		}
 	}
 	return e.draining
-}
-
-// tally counts a result. Children that this rollout has brought are not among the old ones,
-// unless all are of one generation.
-func (l *Lease[C]) tally(failed uint32) {
-	r, e := l.router, l.entry
-	switch {
-	case e.in == &r.tried:
-		e.work.Own.Ended++
-		e.work.Own.Failed += failed
-		e.work.Old = r.old.since(e.oldBefore)
-		if e.work.Own.Failed > 0 {
-			r.swarm.Inbox.Note(step.Input{Child: e.id, Report: step.ReportWork, Work: new(e.work)})
-		}
-	case e.in == &r.trusted && (e.generation != r.newest || len(r.generations) == 1):
-		r.old.all.Ended++
-		r.old.all.Failed += failed
-		if l.trials == r.trials {
-			r.old.recent.Ended++
-			r.old.recent.Failed += failed
-		}
-	}
-}
-
-// oldWork is that of the children which one on trial is compared with. It may wrap around.
-type oldWork struct {
-	all    step.Tally
-	recent step.Tally // the leases during which no trial began
-}
-
-// leastRecent is as many leases as the core wants of the old children.
-const leastRecent = 5
-
-// since prefers the leases that began during the trial, as all the new child's did. Where
-// errors are quick and successes slow, the earlier ones would flatter the old children.
-func (w oldWork) since(before oldWork) step.Tally {
-	now, then := w.recent, before.recent
-	if now.Ended-then.Ended < leastRecent {
-		now, then = w.all, before.all
-	}
-	return step.Tally{Ended: now.Ended - then.Ended, Failed: now.Failed - then.Failed}
 }

@@ -28,24 +28,24 @@ type Router[C any] struct {
 	swarm Swarm[C]
 	pool  string
 
-	mu             sync.Mutex
-	entries        map[step.ChildID]*entry[C] // until they are withdrawn and have no lease
-	trusted, tried balancer[C]
-	round          round
-	waiters        list.List // of *waiter[C]
-	open           int
-	detached       int
-	delivered      func()        // if set, is called when none is detached any more
-	grants         uint64        // leases given so far
-	failures       []failure[C]  // that still count as load, oldest first
-	gate           step.Route    // the last RouteGate
-	use            step.Use      // as last reported
-	idle           chan struct{} // is set while no leases are given, and closed once none is open
+	mu                      sync.Mutex
+	entries                 map[step.ChildID]*entry[C] // until they are withdrawn and have no lease
+	trusted, tried, weighed balancer[C]
+	weighing                []*entry[C] // those in weighed
+	random                  *rand.Rand
+	round                   round
+	waiters                 list.List // of *waiter[C]
+	open                    int
+	detached                int
+	delivered               func()        // if set, is called when none is detached any more
+	grants                  uint64        // leases given so far
+	failures                []failure[C]  // that still count as load, oldest first
+	gate                    step.Route    // the last RouteGate
+	use                     step.Use      // as last reported
+	idle                    chan struct{} // is set while no leases are given, and closed once none is open
 
 	generations map[int]int // how many children of each are offered
-	newest      int         // the generation that was last put on trial
-	trials      uint32      // how many have begun
-	old         oldWork
+	evidence    evidence[C]
 }
 
 // entry is a child.
@@ -61,8 +61,7 @@ type entry[C any] struct {
 	in            *balancer[C] // nil once it is withdrawn or dead
 	before, after *entry[C]
 
-	work      step.Work // while it is on trial
-	oldBefore oldWork   // Router.old when that began
+	record
 }
 
 // failure is a lease that has failed and ended.
@@ -83,7 +82,10 @@ type waiter[C any] struct {
 
 // NewRouter returns a Router with no children.
 func NewRouter[C any](s Swarm[C], pool string) *Router[C] {
-	return &Router[C]{swarm: s, pool: pool, entries: map[step.ChildID]*entry[C]{}, generations: map[int]int{}}
+	return &Router[C]{
+		swarm: s, pool: pool, entries: map[step.ChildID]*entry[C]{}, generations: map[int]int{},
+		random: rand.New(rand.NewPCG(uint64(s.Now()), 0)), // so that a run on a fake clock repeats itself
+	}
 }
 
 // Apply carries out a Route. The child is used only by those that offer one.
@@ -96,13 +98,19 @@ func (r *Router[C]) Apply(route step.Route, child C) {
 	case step.RouteTrust:
 		if e := r.entries[route.Child]; e.in != nil {
 			e.moveTo(&r.trusted)
+			r.stopWeighing(e)
 		}
+	case step.RouteWeigh:
+		r.weigh(r.entries[route.Child])
+	case step.RouteWatch:
+		r.evidence.watched, r.evidence.oldStreak = route.Generation, 0
 	case step.RouteWithdraw:
 		e := r.entries[route.Child]
 		if r.generations[e.generation]--; r.generations[e.generation] == 0 {
 			delete(r.generations, e.generation)
 		}
 		e.moveTo(nil)
+		r.stopWeighing(e)
 		e.withdrawn = true
 		if e.draining != nil {
 			close(e.draining)
@@ -121,12 +129,10 @@ func (r *Router[C]) Apply(route step.Route, child C) {
 }
 
 func (r *Router[C]) offer(route step.Route, child C) {
-	e := &entry[C]{child: child, id: route.Child, generation: route.Generation, oldBefore: r.old}
+	e := &entry[C]{child: child, id: route.Child, generation: route.Generation}
 	r.entries[e.id] = e
 	r.generations[e.generation]++
 	if route.Change == step.RouteTry {
-		r.newest = e.generation
-		r.trials++
 		r.tried.add(e)
 	} else {
 		r.trusted.add(e)
@@ -198,17 +204,28 @@ func (r *Router[C]) pickUntried(retry *Lease[C]) *entry[C] {
 // pick returns nil if no child is ready.
 func (r *Router[C]) pick() *entry[C] {
 	for r.idle == nil {
-		from := &r.trusted
-		if r.tried.size > 0 && r.triedHaveTheTurn() {
-			from = &r.tried
-		}
-		e := from.least()
+		e := r.next()
 		if e == nil || !r.swarm.Dead(e.child) {
 			return e
 		}
 		e.moveTo(nil)
 	}
 	return nil
+}
+
+func (r *Router[C]) next() *entry[C] {
+	if r.weighed.size > 0 {
+		if r.trusted.size+r.tried.size == 0 {
+			return r.weighed.least()
+		}
+		if e := r.pickWeighed(); e != nil {
+			return e
+		}
+	}
+	if r.tried.size > 0 && r.triedHaveTheTurn() {
+		return r.tried.least()
+	}
+	return r.trusted.least()
 }
 
 // triedHaveTheTurn gives children on trial their even share, however their work goes, so that
@@ -220,7 +237,7 @@ func (r *Router[C]) triedHaveTheTurn() bool {
 	if r.round.left == 0 {
 		r.round = round{left: r.trusted.size + r.tried.size, forTried: r.tried.size}
 	}
-	turn := rand.IntN(r.round.left) < r.round.forTried
+	turn := r.random.IntN(r.round.left) < r.round.forTried
 	if r.round.left--; turn {
 		r.round.forTried--
 	}
@@ -233,7 +250,9 @@ func (r *Router[C]) grant(e *entry[C]) *Lease[C] {
 	r.open++
 	r.grants++
 	r.forgetFailures()
-	return &Lease[C]{router: r, entry: e, trials: r.trials}
+	l := &Lease[C]{router: r, entry: e, number: r.grants, trusted: e.in == &r.trusted}
+	r.begin(l)
+	return l
 }
 
 // forgetFailures lets a failed lease count as load for twice as long as an ordinary one is open.

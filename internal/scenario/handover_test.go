@@ -30,11 +30,15 @@ func TestAHandoverKeepsStreaksAndProbation(t *testing.T) {
 			p.Advance(0)
 		}
 		before := p.pool("web")
+		require.NotNil(t, before.Control)
 		p = p.begin().exec(just(second))
-		assert.Equal(t, before, p.pool("web"))
-		assert.Equal(t, []string{"0s handed_over"}, p.story())
+		after := p.pool("web")
+		assert.Equal(t, []string{"0s handed_over", "0s starting web/0 1", "0s started web/0 1", "0s ready web/0 1"}, p.story(), "it starts a control of its own")
+		require.NotNil(t, after.Control)
+		before.Control, after.Control = nil, nil
+		assert.Equal(t, before, after)
 
-		p.Advance(2 * time.Second)
+		p.Advance(5 * time.Second)
 		p.machine.kill(p.pool("web").Slots[0].PID)
 		failure := new(swarm.RolloutError)
 		require.ErrorAs(t, p.Wait(p.Verdict("web")), &failure)

@@ -149,8 +149,8 @@ func TestReplacementIsJudgedByItsWork(t *testing.T) {
 	}{
 		"all of it fails":            {100, func(_ int, c *swarm.Child) bool { return isNew(c) }, true},
 		"and some of the old":        {100, func(n int, c *swarm.Child) bool { return isNew(c) || n%4 == 0 }, true},
-		"a third of it fails":        {1000, func(n int, c *swarm.Child) bool { return isNew(c) && n%3 == 0 }, false},
-		"too little of it":           {20, func(_ int, c *swarm.Child) bool { return isNew(c) }, false},
+		"a third of it fails":        {1000, func(n int, c *swarm.Child) bool { return isNew(c) && n%3 == 0 }, true},
+		"all of a little":            {5, func(_ int, c *swarm.Child) bool { return isNew(c) }, true},
 		"an outage fails all":        {100, func(int, *swarm.Child) bool { return true }, false},
 		"an outage begins":           {1000, func(n int, _ *swarm.Child) bool { return n > 300 }, false},
 		"a client fails every other": {1000, func(n int, _ *swarm.Child) bool { return n%2 == 0 }, false},
@@ -189,7 +189,8 @@ func TestCondemnedChildFinishesItsLeases(t *testing.T) {
 		r.Update(web("v2", 0, healthy))
 		r.Advance(0)
 		var slow swarm.Lease
-		for range 40 {
+		for r.slots("web") == "ready:v1+ready:v2" {
+			r.Advance(50 * time.Millisecond)
 			l := r.acquire("web")
 			if l.Child().Version() == "v2" {
 				if slow == (swarm.Lease{}) {

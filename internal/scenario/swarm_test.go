@@ -88,7 +88,8 @@ func TestHostTicksFromItsOwnTicker(t *testing.T) {
 
 func TestIdleSwarmSetsNoTimerAndDoesNotWake(t *testing.T) {
 	onRigWith(t, swarm.Options{Logger: quiet}, one(web("", 10, healthy)), func(t *testing.T, r *rig) {
-		require.NoError(t, r.Wait(r.Restart("web")))
+		r.Restart("web")
+		require.NoError(t, r.Wait(r.Verdict("web")))
 		_, set := r.Clock.Next()
 		assert.False(t, set)
 		assert.Zero(t, testing.AllocsPerRun(10, func() { r.Tick() }))

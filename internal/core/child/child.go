@@ -21,8 +21,7 @@ type Child struct {
 	phase        phase
 	stop         Reason
 	runner, hook routine
-	leases       routine    // running while the driver may have some open
-	work         *step.Work // the last report, while it is on trial
+	leases       routine // running while the driver may have some open
 
 	startedAt, readyAt step.Instant  // readyAt is Never until it has been ready
 	healthy            time.Duration // how long it worked, once it is out of service
@@ -36,6 +35,7 @@ type Child struct {
 	memory  memory
 	pid     int
 	note    string
+	unfit   string // why it is to be recycled at once, if it is
 	cause   *step.Cause
 	signals []step.Signal // held until it is ready
 }
@@ -52,9 +52,10 @@ type Owner interface {
 	OnTrial() bool
 	// Review asks for the slot to be looked at in this step.
 	Review()
-	// BecameReady and Beat follow those reports.
+	// BecameReady, Beat and WorkFailed follow those reports.
 	BecameReady()
 	Beat()
+	WorkFailed()
 	// LeavesService comes while the child is still starting or ready.
 	LeavesService()
 	// Ended follows the runner's return, or its being abandoned. The owner emits that event.
@@ -155,6 +156,13 @@ func (ch *Child) Offer() {
 		ch.route(step.RouteTry)
 	} else {
 		ch.route(step.RouteOffer)
+	}
+}
+
+// Weigh begins a comparison of its work with that of the others.
+func (ch *Child) Weigh() {
+	if ch.leased() {
+		ch.route(step.RouteWeigh)
 	}
 }
 

@@ -94,8 +94,8 @@ func (ch *Child) take(in *step.Input) {
 		ch.Emit(step.Started)
 	case step.ReportMemory:
 		ch.onMemory(in.Number)
-	case step.ReportWork:
-		ch.work = in.Work
+	case step.ReportFailure:
+		ch.owner.WorkFailed()
 	case step.ReportStatus:
 		ch.note = in.Text
 	case step.ReportExtend:

@@ -75,6 +75,7 @@ func (ch *Child) onMemory(bytes int64) {
 }
 
 func (ch *Child) planRecycle() {
+	ch.unfit = ""
 	switch age := ch.place.Release.MaxAge; {
 	case ch.OverMemory():
 		ch.recycleAt = ch.readyAt
@@ -85,11 +86,17 @@ func (ch *Child) planRecycle() {
 	}
 }
 
-// RecycleDue reports whether the child is ready, and too old or too large.
+// Recycle makes a ready child due, for that reason.
+func (ch *Child) Recycle(why string) { ch.unfit, ch.recycleAt = why, ch.swarm.Now }
+
+// RecycleDue reports whether the child is ready, and too old, too large or unfit.
 func (ch *Child) RecycleDue() bool { return ch.Serving() && ch.swarm.Now >= ch.recycleAt }
 
 // RecycleReason says which.
 func (ch *Child) RecycleReason() string {
+	if ch.unfit != "" {
+		return ch.unfit
+	}
 	if ch.OverMemory() {
 		return fmt.Sprintf("%d bytes is above MaxMemory", ch.memory.bytes)
 	}

@@ -54,9 +54,6 @@ func (ch *Child) Healthy() time.Duration { return ch.healthy }
 // Cause is why it has failed, if it has.
 func (ch *Child) Cause() *step.Cause { return ch.cause }
 
-// Work is the last report on its leases, or nil.
-func (ch *Child) Work() *step.Work { return ch.work }
-
 // Status is the core's part of a swarm.ChildStatus.
 type Status struct {
 	State   string

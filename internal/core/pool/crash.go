@@ -98,6 +98,9 @@ func (m *member) crash(why *step.Cause) (announced time.Duration) {
 	s.before.crashed, r.record = true, r.record.then(recordFailing)
 	spent := r.GivesUp(why, streak)
 	judged, verdict := m.countCrash(why, spent)
+	if e, _ := m.evidence(); judged && r == d.want.release {
+		verdict = d.inquiry.hearCrash(m, e.crashes, verdict)
+	}
 	if verdict != nil && r != d.want.release {
 		d.failOutgoing(verdict)
 		judged, verdict = false, nil

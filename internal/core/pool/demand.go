@@ -205,6 +205,7 @@ func (d *demand) retire(reason child.Reason) {
 		}
 		s.before = predecessor{}
 	}
+	p.deployment.inquiry.dismissControl()
 	p.reviveDone()
 	p.endRegroup()
 	if p.deployment.Rolling() {
@@ -221,7 +222,7 @@ func (d *demand) exited(m *member, relied bool, why *step.Cause) time.Duration {
 	p := d.pool
 	delay, crashed := m.account(relied, why)
 	if !crashed || m.ReadyAt() != step.Never || d.phase != awake || p.deployment.Rolling() || p.Ending() ||
-		slices.ContainsFunc(p.slots, func(s *slot) bool { return s.child.inService() }) {
+		slices.ContainsFunc(p.slots, func(s *slot) bool { return s.child.inService() }) || p.deployment.inquiry.mayServe() {
 		return delay
 	}
 	d.turnAway(fmt.Errorf("failed to start: %w", why))

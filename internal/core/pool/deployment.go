@@ -9,7 +9,7 @@ import (
 
 // Deployment is what a pool runs: the release that it wants, those that it comes from, the rollout
 // between them, and how the last one has ended. update.go has the calls that change it, rollout.go
-// and probation.go its stages, and rollback.go the way back.
+// and probation.go its stages, judge.go and inquiry.go what is made of the evidence, and rollback.go the way back.
 type Deployment struct {
 	pool      *Pool
 	releases  []*release
@@ -17,6 +17,7 @@ type Deployment struct {
 	fallbacks []generation // what it may go back to, the newest last: see keepAsFallback
 	earlier   generation   // the last of those that had worked, once the rules no longer go back to it but the host may
 	rollout   *rollout
+	inquiry   inquiry
 
 	lastGeneration int // a rollback lowers want, but no number is given to two releases
 	started        int // the highest generation that has started a child

@@ -62,15 +62,23 @@ func (s *slot) gate(g generation) gate {
 	if why := s.pool.gate(g); why.hold != open {
 		return why
 	}
-	for _, m := range s.left {
-		if m.RunnerRuns() && m.Excludes(&g.Release) {
-			return gate{hold: holdAbandoned, abandoned: m}
-		}
+	if m := s.abandoned(g); m != nil {
+		return gate{hold: holdAbandoned, abandoned: m}
 	}
 	if s.pool.dormant() {
 		return gate{hold: holdDormant}
 	}
 	return gate{}
+}
+
+// abandoned returns a child that has left the slot, and that one of the generation must not run beside.
+func (s *slot) abandoned(g generation) *member {
+	for _, m := range s.left {
+		if m.RunnerRuns() && m.Excludes(&g.Release) {
+			return m
+		}
+	}
+	return nil
 }
 
 // explain completes a sentence that begins with the slot.

@@ -46,6 +46,13 @@ func (p *Pool) Unrest() string {
 	return ""
 }
 
+// DismissControls is for the start of a handover, which carries none.
+func (set *Set) DismissControls() {
+	for p := range set.All() {
+		p.deployment.inquiry.dismissControl()
+	}
+}
+
 // ParkTied winds the tied pools down. It also ends a regroup: the children start again together in any case.
 func (set *Set) ParkTied() {
 	for _, name := range set.swarm.Tied {

@@ -2,42 +2,191 @@ package pool
 
 import (
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/swarm/swarm/internal/core/step"
 )
 
-// The least that a child on trial is judged on.
+// A child or a release is blamed only for failing where another is seen to work. This file has that
+// comparison, and its use on trial and in ordinary running. inquiry.go has its use on probation.
+
 const (
-	leastFailures = 10
-	leastOldWork  = 5
+	// warmUp is the least time for which errors are forgiven if they stop.
+	warmUp = 5 * time.Second
+	// glance is how often the evidence on a child is read while it is weighed.
+	glance = 250 * time.Millisecond
+	// cleanRun is how many leases in a row have to succeed to show that errors have stopped.
+	cleanRun = 20
+	// enough is the fewest successes or failures that show anything.
+	enough = 5
+	// leastGap is the least difference in the rate of failure that is held against anyone.
+	leastGap = 0.15
+	// certainty is the least G statistic, twice the log of the likelihood ratio, that condemns. Chance
+	// alone gives it once in about 250,000 looks.
+	certainty = 20
+	// defaultTrial bounds a trial that has no ReadyTimeout.
+	defaultTrial = 30 * time.Second
+	// The pause between two recycles for failed work doubles from the one time up to the other.
+	firstRecyclePause, longestRecyclePause = 10 * time.Second, 10 * time.Minute
 )
 
-// passes judges a child on trial, if it has settled.
-func (m *member) passes() bool {
-	if !m.Serving() || m.slot.pool.swarm.Now < m.SettlesAt() {
+// rate goes by the leases that have begun. Where errors are quick and successes slow, going by those
+// that have ended would make a new child look bad.
+func rate(t step.Tally) float64 { return min(1, float64(t.Failed)/float64(max(t.Begun, 1))) }
+
+// works reports whether a tally shows that.
+func works(t step.Tally) bool { return t.Succeeded >= enough && rate(t) < 0.5 }
+
+// fails is its opposite, as in an outage.
+func fails(t step.Tally) bool { return t.Failed >= enough && rate(t) >= 0.5 }
+
+// blames reports whether a suspect fails more than chance explains, beside a witness that works. Both
+// have had their leases at random in the same time, so what they share is held against neither.
+func blames(suspect, witness step.Tally) bool {
+	if !works(witness) || suspect.Failed < enough || rate(suspect)-rate(witness) < leastGap {
 		return false
 	}
-	w := m.Work()
-	if !condemns(w) {
+	both := suspect
+	both.Add(witness)
+	return 2*(likelihood(suspect)+likelihood(witness)-likelihood(both)) >= certainty
+}
+
+// likelihood is the log of that of a tally at its own rate.
+func likelihood(t step.Tally) float64 {
+	p := rate(t)
+	if p == 0 || p == 1 {
+		return 0
+	}
+	return float64(t.Begun) * (p*math.Log(p) + (1-p)*math.Log(1-p))
+}
+
+// clears reports whether a suspect works about as well as the witness.
+func clears(suspect, witness step.Tally, leases int64) bool {
+	return min(suspect.Begun, witness.Begun) >= leases && rate(suspect) < 0.5 && rate(suspect)-rate(witness) < leastGap/2
+}
+
+func workFailed(suspect, witness step.Tally, others, last string) *step.Cause {
+	text := fmt.Sprintf(": %d of %d leases, against %d of %d on %s", suspect.Failed, suspect.Begun, witness.Failed, witness.Begun, others)
+	if last != "" {
+		text += "; the last: " + last
+	}
+	return step.OwnCause(step.CauseWorkFailed, step.Clip(text, step.MaxText))
+}
+
+// scrutiny is how closely a child's work is looked at.
+//
+//	none ──► warming ──► weighed
+type scrutiny uint8
+
+const (
+	scrutinyNone    scrutiny = iota
+	scrutinyWarming          // it gets only the work that a decision needs, and that does not count yet
+	scrutinyWeighed
+)
+
+// work returns the evidence on the pool, and on the child if that is not 0.
+func (p *Pool) work(child step.ChildID) step.Work {
+	if !p.routing.on {
+		return step.Work{}
+	}
+	return p.set.host.Work(p.name, child)
+}
+
+func (m *member) weigh(then scrutiny) {
+	m.scrutiny = then
+	m.Weigh()
+}
+
+func (m *member) warmAt() step.Instant { return m.ReadyAt().Add(max(warmUp, m.Settle)) }
+
+// hangs is a bad sign, long before a lease counts as failed.
+func hangs(w *step.Work) bool { return w.Waited > max(4*w.Slowest, 2*glance) }
+
+// passes judges a child on trial. One that shows no bad sign passes at the end of Settle.
+func (m *member) passes() bool {
+	if !m.Serving() || m.Task() {
+		return false
+	}
+	p := m.slot.pool
+	now, w := p.swarm.Now, p.work(m.ID())
+	if m.scrutiny == scrutinyNone && w.HasRivals && (w.Own.Failed > 0 || hangs(&w)) {
+		m.weigh(scrutinyWarming)
+		w.Weight, w.Rivals = step.Tally{}, step.Tally{}
+	}
+	limit := m.ReadyTimeout
+	if limit == 0 {
+		limit = defaultTrial
+	}
+	switch {
+	case now < m.SettlesAt():
+		return false
+	case m.scrutiny == scrutinyNone, !w.HasRivals, now >= m.warmAt().Add(limit):
 		return true
+	case w.Streak >= cleanRun && !hangs(&w), clears(w.Weight, w.Rivals, cleanRun) && !hangs(&w):
+		return true
+	case fails(w.Rivals) && !p.deployment.rollout.is(updating): // what it replaces does no better, and it is no new release
+		return true
+	case m.scrutiny == scrutinyWeighed && blames(w.Weight, w.Rivals):
+		m.Condemn(workFailed(w.Weight, w.Rivals, "the old children", w.LastFailure))
+		return false
+	case now >= m.warmAt() && (m.scrutiny == scrutinyWarming || fails(w.Rivals)): // an outage shows nothing, so it is left out
+		m.weigh(scrutinyWeighed)
 	}
-	text := fmt.Sprintf(": %d of %d leases, against %d of %d on the old children", w.Own.Failed, w.Own.Ended, w.Old.Failed, w.Old.Ended)
-	if w.LastFailure != "" {
-		text += "; the last: " + w.LastFailure
-	}
-	m.Condemn(step.OwnCause(step.CauseWorkFailed, step.Clip(text, step.MaxText)))
+	m.slot.wakeIn(glance)
 	return false
 }
 
-// condemns reports whether most of the child's work has failed, while most of the old
-// children's has not. The gap between the two must be wide, since with errors that hit all
-// children alike, chance can put them on either side of a half.
-func condemns(w *step.Work) bool {
-	if w == nil || w.Own.Failed < leastFailures || w.Old.Ended < leastOldWork {
-		return false
-	}
-	own, old := failureRate(w.Own), failureRate(w.Old)
-	return own > 0.5 && old < 0.5 && own-old >= 0.25
+// inOutage reports whether the old release is failing too, so that the failure of a replacement is not
+// held against the new one. That has a bound, or a bad release would never fail beside a broken one.
+func (m *member) inOutage() bool {
+	p, d := m.slot.pool, &m.slot.pool.deployment
+	return d.canRollBack() && !m.Excludes(&d.rollout.from.Release) && p.swarm.Now < d.rollout.began.Add(longestOutage) &&
+		p.work(0).OldStreak >= 3
 }
 
-func failureRate(t step.Tally) float64 { return float64(t.Failed) / float64(t.Ended) }
+const longestOutage = 2 * time.Minute
+
+// standing is the start of the time in which a regular child has been failing.
+type standing struct {
+	since    step.Instant
+	own, all step.Tally
+}
+
+// unfit is how a pool spaces out the recycling of such children.
+type unfit struct {
+	next  step.Instant
+	pause time.Duration
+}
+
+// WorkFailed has a child recycled that fails most of its work while its siblings succeed. A rollout
+// and a probation judge it by themselves.
+func (m *member) WorkFailed() {
+	p, d := m.slot.pool, &m.slot.pool.deployment
+	m.slot.touch()
+	if !m.Serving() || m.role != roleRegular || d.rollout != nil || d.want.probation != nil || p.size < 2 {
+		m.standing = nil
+		return
+	}
+	now, w := p.swarm.Now, p.work(m.ID())
+	if st := m.standing; st != nil {
+		own, siblings := w.Own.Since(st.own), w.Trusted.Since(st.all)
+		siblings = siblings.Since(own)
+		if rate(own) > 0.5 && !fails(siblings) {
+			if now >= st.since.Add(warmUp) && now >= p.unfit.next && blames(own, siblings) {
+				p.unfit.note(now)
+				m.Recycle(workFailed(own, siblings, "the others", w.LastFailure).Text)
+			}
+			return
+		}
+	}
+	m.standing = &standing{now, w.Own, w.Trusted}
+}
+
+func (u *unfit) note(now step.Instant) {
+	if now > u.next.Add(longestRecyclePause) {
+		u.pause = 0
+	}
+	u.pause = min(max(2*u.pause, firstRecyclePause), longestRecyclePause)
+	u.next = now.Add(u.pause)
+}

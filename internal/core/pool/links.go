@@ -209,7 +209,7 @@ func (l *Links) link(names []string) {
 // child left or a rollout may give it one. A fallback holds no need: see fallback.
 func (l *Links) relink() {
 	p, r := l.pool, l.pool.want().release
-	if len(l.needs) == len(r.Needs) || p.deployment.Rolling() || !p.allOn(r) {
+	if len(l.needs) == len(r.Needs) || p.deployment.Rolling() || p.deployment.inquiry.control != nil || !p.allOn(r) {
 		return
 	}
 	for m := range p.members {

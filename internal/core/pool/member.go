@@ -13,6 +13,9 @@ type member struct {
 	generation
 	slot *slot
 	role role
+
+	scrutiny scrutiny
+	standing *standing // nil until a lease on it has failed
 }
 
 // role is what a child's exit means to its slot.
@@ -23,6 +26,7 @@ const (
 	roleTrial          // it was started for the slot's present move, and has not settled
 	roleDropped        // it died on trial, and then the move was cancelled
 	roleDismissed      // the slot has no more use for it, so its exit decides nothing; Ops wait for it
+	roleControl        // see inquiry
 )
 
 // These are the reasons for which a pool asks a child to stop.
@@ -35,6 +39,7 @@ const (
 	stopScaledDown  child.Reason = "scaled down"
 	stopStopped     child.Reason = "the pool is stopped"
 	stopSleep       child.Reason = "Sleep was called"
+	stopControl     child.Reason = "it is no longer needed as a control"
 	stopRegroup     child.Reason = "a child that it runs with crashed"
 	stopRemoved     child.Reason = "the pool is removed"
 	stopShutdown    child.Reason = "shutdown"
@@ -50,17 +55,24 @@ func (m *member) serving() bool   { return m != nil && m.Serving() }
 func (m *member) inService() bool { return m != nil && m.InService() }
 func (m *member) OnTrial() bool   { return m != nil && m.role == roleTrial }
 
-func (s *slot) start(g generation) *member {
+// launch has the driver start a child. The caller emits the event.
+func (s *slot) launch(g generation, as role) *member {
 	p, m := s.pool, s.pool.set.spare
 	if m == nil {
 		m = new(member)
 	}
-	p.set.spare, m.generation, m.slot, m.role = nil, g, s, roleRegular
-	if s.move.trying() {
-		m.role = roleTrial
-	}
+	p.set.spare, m.generation, m.slot, m.role, m.scrutiny, m.standing = nil, g, s, as, scrutinyNone, nil
 	at := child.Place{Release: &g.Release, Generation: g.number, Slot: s.n, Index: p.indexes.take()}
 	m.Start(&p.group, m, at, s.child != nil && s.child.OverMemory() || s.before.overMemory)
+	return m
+}
+
+func (s *slot) start(g generation) *member {
+	p, as := s.pool, roleRegular
+	if s.move.trying() {
+		as = roleTrial
+	}
+	m := s.launch(g, as)
 	p.backoff.Consume(s.n)
 	p.deployment.noteStart(g)
 	e := m.Emit(step.Starting)
@@ -101,7 +113,7 @@ func (s *slot) dismissAll(reason child.Reason) {
 
 // endTrial makes a child that is in service a regular one.
 func (m *member) endTrial() {
-	m.role = roleRegular
+	m.role, m.scrutiny = roleRegular, scrutinyNone
 	m.Trust()
 }
 
@@ -120,6 +132,9 @@ func (m *member) BecameReady() {
 	m.slot.touch()
 	if m.slot.pool.routing.on {
 		m.Offer()
+	}
+	if m.role == roleControl {
+		m.weigh(scrutinyWarming)
 	}
 }
 
@@ -143,15 +158,20 @@ func (m *member) LeavesService() {
 func (m *member) Ended(kind step.Kind) {
 	s, p := m.slot, m.slot.pool
 	relied := s.child == m
-	if relied {
+	inquiry := &p.deployment.inquiry
+	control := inquiry.control == m
+	switch {
+	case control:
+		inquiry.controlEnded()
+	case relied:
 		s.child, s.before.overMemory = nil, m.Asked() && m.OverMemory()
-	} else {
+	default:
 		s.other = nil
 	}
 	if m.role == roleDismissed {
 		p.count.dismissed--
 	}
-	if m.Runs() {
+	if m.Runs() && !control {
 		s.left = append(s.left, m)
 	}
 	s.touch()
@@ -161,6 +181,10 @@ func (m *member) Ended(kind step.Kind) {
 		if kind == step.Abandoned {
 			e.Reason = "it was asked to stop"
 		}
+		return
+	}
+	if control {
+		m.Emit(kind).Cause = m.Cause()
 		return
 	}
 	exit, why := len(p.swarm.Out.Events), m.failure() // the event gets its Delay once that is known

@@ -165,6 +165,9 @@ func (m *member) afterFailure() (next move, last bool) {
 	if next.stage == stageMoved {
 		next.stage = stageReturning
 	}
+	if m.inOutage() {
+		return next, false
+	}
 	next.attempts++
 	if m.ReadyAt() == step.Never {
 		next.unready += m.Age()

@@ -35,6 +35,7 @@ type Pool struct {
 	links      Links
 	waits      waits
 	routing    routing
+	unfit      unfit
 }
 
 // pausing is whether Pause has been called.

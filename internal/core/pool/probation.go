@@ -28,6 +28,29 @@ func (d *Deployment) beginProbation(oldSize int) {
 	}
 }
 
+// probeRestart begins a probation at the end of a Restart, whose children may run other files.
+func (d *Deployment) probeRestart() {
+	oldSize := d.pool.size
+	if pr := d.want.probation; pr != nil {
+		oldSize = pr.oldSize
+	}
+	d.renewProbation(oldSize)
+}
+
+// renewProbation is beginProbation for slots that have run.
+func (d *Deployment) renewProbation(oldSize int) {
+	if d.want.ProbationTime <= 0 {
+		return
+	}
+	d.beginProbation(oldSize)
+	for _, s := range d.pool.wantedSlots() {
+		if s.rest == restDone {
+			d.want.probation.pass(s.n)
+		}
+		s.touch()
+	}
+}
+
 // pass and resize may be called on nil.
 func (pr *probation) pass(slot int) {
 	if pr != nil {
@@ -84,7 +107,7 @@ func (s *slot) reviewProbation() {
 // reviewProbation passes a release whose slots all have. With no slot, it has proved nothing.
 func (d *Deployment) reviewProbation() {
 	r := d.want.release
-	if r.probation == nil || d.rollout.is(updating) {
+	if !d.inquiry.review() || r.probation == nil || d.rollout.is(updating) {
 		return
 	}
 	if r.ProbationTime > 0 {
@@ -94,6 +117,7 @@ func (d *Deployment) reviewProbation() {
 		d.pool.emit(step.ProbationPassed)
 	}
 	r.probation, r.failed = nil, nil
+	d.inquiry.review()
 	if d.refusal.of.Names(&r.Release) {
 		d.refusal = refusal{}
 	}
@@ -159,8 +183,13 @@ func (d *Deployment) reviewVerdict() {
 		p.waits.end(untilVerdict, d.leftError())
 	case d.verdict != nil && !d.rollout.is(goingBack):
 		p.waits.settle(untilVerdict, d.verdict)
-	case d.verdict == nil && (d.want.failed != nil || d.want.probation == nil && !d.rollout.is(updating)):
+	case d.verdict == nil && d.want.failed != nil:
 		p.waits.settle(untilVerdict, d.want.failed)
+	case d.verdict == nil && d.want.probation == nil && !d.rollout.is(updating) && !d.rollout.is(restarting):
+		if d.last.Kind == step.Unproved {
+			p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: it has been failing, and no earlier release was seen to do better", step.ErrUnproved)))
+		}
+		p.waits.settle(untilVerdict, d.unmended)
 	case b != nil && (b == p || p.Blocked()):
 		p.waits.end(untilVerdict, step.PoolError(b.name, b.whyNotReady()))
 	case d.Rolling():

@@ -224,6 +224,7 @@ func (d *Deployment) goBack(to generation, size int, by string) {
 			s.beginMove()
 		}
 	}
+	d.inquiry.promoteControl()
 }
 
 // keepDespite leaves the pool on a release that has failed. It may have changed what the
@@ -234,14 +235,7 @@ func (d *Deployment) keepDespite(f *step.Failure) {
 	if d.want.failed == nil {
 		d.want.failed = f
 	}
-	if d.want.ProbationTime > 0 {
-		d.beginProbation(d.pool.size)
-		for _, s := range d.pool.wantedSlots() {
-			if s.rest == restDone {
-				d.want.probation.pass(s.n)
-			}
-		}
-	}
+	d.renewProbation(d.pool.size)
 }
 
 // endRollback adds how a rollback has ended to the failure that led to it.

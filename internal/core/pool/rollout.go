@@ -13,6 +13,7 @@ type rollout struct {
 	purpose purpose
 	from    generation    // what a slot respawns on before its turn, and what a failed Update goes back to; may be none
 	queue   []int         // slots that wait for their turn; some may have stopped waiting
+	began   step.Instant  // when it got its present aim
 	leaves  step.Identity // of a rollback: the release that it goes back from
 	held    bool          // a slot is blocked until no other has traitHolding
 
@@ -53,6 +54,8 @@ func (d *Deployment) ensureRollout(why purpose) *rollout {
 func (d *Deployment) restart(call *step.Call) {
 	if r := d.ensureRollout(restarting); r.purpose == goingBack {
 		r.purpose = restarting
+	} else if r.purpose == restarting {
+		d.verdict = nil // Verdict is about this call now
 	}
 	d.aim(d.want.release)
 	d.refusal.liftUnless(d.Wanted())
@@ -110,7 +113,7 @@ func (d *Deployment) turnRollout(call *step.Call, reason string) {
 	p := d.pool
 	p.waits.turn()
 	p.waits.add(call, untilRolloutEnds, nil)
-	d.unmended = nil
+	d.unmended, d.rollout.began = nil, p.swarm.Now
 	p.hurryRegroup()
 	p.emit(step.RolloutStarted).Reason = reason
 }
@@ -164,7 +167,11 @@ func (d *Deployment) advanceRollout() {
 		p.Unblock()
 	}
 	gives := d.Rolling() || !p.swarm.HandingOver() // or recycles could keep a handover waiting for ever
-	for ; gives && len(r.queue) > 0 && p.slotsWith(traitSurging) < d.want.Surge; r.queue = r.queue[1:] {
+	surge := d.want.Surge
+	if d.inquiry.control != nil {
+		surge--
+	}
+	for ; gives && len(r.queue) > 0 && p.slotsWith(traitSurging) < surge; r.queue = r.queue[1:] {
 		if n := r.queue[0]; n >= p.size || p.slots[n].move.stage != stageQueued {
 			continue
 		}
@@ -200,6 +207,9 @@ func (d *Deployment) completeRollout() {
 	} else {
 		d.conclude(step.RolloutDone, nil)
 		d.mendIfWhole()
+		if r.purpose == restarting && r.from.number != d.want.number {
+			d.probeRestart()
+		}
 	}
 	d.sweep()
 }

@@ -12,6 +12,7 @@ type routing struct {
 	pool     *Pool
 	on       bool // Acquire has been called for the pool
 	prospect prospect
+	watched  int // the generation that is being judged, or 0
 	onDemand bool
 	use      step.Use // as the driver reports it while onDemand is set, whatever the pool's kind has been in between
 }
@@ -42,6 +43,10 @@ func (set *Set) BeginRouting(pool string) error {
 			m.Offer()
 		}
 	}
+	if m := p.deployment.inquiry.control; m.serving() {
+		m.Offer()
+		m.Weigh()
+	}
 	p.routing.review()
 	return nil
 }
@@ -57,7 +62,14 @@ func (r *routing) review() {
 	if !r.on {
 		return
 	}
-	p := r.pool
+	p, watched := r.pool, 0
+	if d := &p.deployment; d.rollout != nil || d.want.probation != nil {
+		watched = d.want.number
+	}
+	if watched != r.watched {
+		r.watched = watched
+		p.swarm.Route(step.Route{Change: step.RouteWatch, Pool: p.name, Generation: watched})
+	}
 	now, onDemand := p.prospect(), p.demand() != nil
 	if now == r.prospect && onDemand == r.onDemand {
 		return

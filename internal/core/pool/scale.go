@@ -161,6 +161,9 @@ func (s *slot) retire() {
 	if s.pool.sizing.stopped {
 		reason = stopStopped
 	}
+	if q := &s.pool.deployment.inquiry; q.control != nil && q.control.slot == s {
+		q.dismissControl()
+	}
 	s.dismissAll(reason)
 	s.cancelMove(reason)
 	s.pool.backoff.Clear(s.n)

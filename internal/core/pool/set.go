@@ -41,8 +41,7 @@ type Set struct {
 // Host is what pools ask of the rest of the core.
 type Host struct {
 	Plan Plan
-	// Backoff is called for each pool that is added.
-	Backoff func(pool string) step.Backoff
+	step.Driver
 	// Critical begins a shutdown, for a critical slot that has given up.
 	Critical func(*step.Failure)
 }
@@ -97,6 +96,7 @@ func (set *Set) add(name string, serial uint64, oversized step.ReleaseID) *Pool 
 	p := &Pool{set: set, swarm: set.swarm, name: name, serial: serial, group: set.fleet.Group(oversized), backoff: set.host.Backoff(name)}
 	p.timer, p.kind = step.NewTimer(p, p.timerRank()), service{}
 	p.deployment.pool, p.links.pool, p.waits.pool, p.routing.pool = p, p, p, p
+	p.deployment.inquiry = inquiry{pool: p, timer: step.NewTimer(p, p.timerRank())}
 	set.pools, set.byName[name] = append(set.pools, p), p
 	set.answers[p.answer]++
 	return p

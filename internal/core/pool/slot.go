@@ -18,7 +18,7 @@ type slot struct {
 	// child is the one that the slot relies on. other is either a replacement on
 	// trial or a child on its way out. If other is in service, child is serving.
 	child, other *member
-	left         []*member  // have ended or were abandoned, and their runner or hook has not returned
+	left         []*member  // have ended or were abandoned, and their runner or hook has not returned; also a control
 	target       generation // what a respawn starts, outside a rollout
 	before       predecessor
 

@@ -14,8 +14,9 @@ type Status struct {
 	Reason                                                         string
 	Paused, Stopped, Removing, OnDemand, Asleep, Waking, Succeeded bool
 
-	Rollout  *Progress // of one that a call led to
-	Passed   *int      // slots, if the release is on probation
+	Rollout  *Progress    // of one that a call led to
+	Passed   *int         // slots, if the release is on probation
+	Control  *child.Child // or nil
 	Last     Outcome
 	Previous *Previous // that a Rollback would go to
 	Job      *JobStatus
@@ -66,6 +67,9 @@ func (p *Pool) Status() Status {
 	}
 	if pr := d.want.probation; pr != nil && !d.rollout.is(updating) {
 		s.Passed = new(p.size - len(pr.pending))
+	}
+	if m := d.inquiry.control; m != nil {
+		s.Control = &m.Child
 	}
 	if j := p.job(); j != nil {
 		s.Job = &JobStatus{j.run, j.lastRun, j.timetable.next, j.timetable.trouble, ""}

@@ -99,6 +99,7 @@ func (p *Pool) halt() {
 	p.phase = how.halted
 	p.set.expect(p.group.Live())
 	p.beginShare()
+	p.deployment.inquiry.dismissControl()
 	for m := range p.members {
 		if m.InService() && !p.parking() {
 			m.slot.before.crashed = true
@@ -174,6 +175,7 @@ func (p *Pool) beginEnd(due phase, cutShort error) {
 	p.hurryRegroup()
 	p.deployment.dropRollout(stopCutShort)
 	p.deployment.forgetEarlier()
+	p.swarm.Set(&p.deployment.inquiry.timer, step.Never)
 	p.waits.endIf(func(wait) bool { return true }, cutShort)
 	p.kind.end(windDowns[due].reason)
 }

@@ -18,7 +18,7 @@ var (
 	ErrReadyTimeout     = errors.New("not ready in time")
 	ErrHeartbeatTimeout = errors.New("no heartbeat in time")
 	ErrAbandoned        = errors.New("abandoned")
-	ErrWorkFailed       = errors.New("most of its work failed")
+	ErrWorkFailed       = errors.New("its work failed")
 	ErrKilled           = errors.New("killed")
 	ErrHeldUp           = errors.New("held up")
 	ErrStopped          = errors.New("stopped")

@@ -28,7 +28,6 @@ type Input struct {
 	Number int64
 	Text   string
 	Cause  *Cause
-	Work   *Work
 }
 
 // Verb names a method of the swarm.
@@ -142,7 +141,7 @@ const (
 	ReportExit     // the runner returned; Cause, or none
 	ReportServed   // the hook returned; Cause, or none
 	ReportReleased // the last lease on a child that was withdrawn has ended
-	ReportWork     // Work
+	ReportFailure  // a lease on it has failed; this comes once a second at most
 	ReportUse      // of the pool named in Text, and of no child: Use, and in Number the Instant since when
 )
 
@@ -156,13 +155,42 @@ const (
 	UseWaiting     // some wait for one
 )
 
-// Tally counts the leases that have ended, and those of them whose work failed.
-type Tally struct{ Ended, Failed uint32 }
+// Driver is what the core asks of the driver in a step. Neither function waits.
+type Driver struct {
+	// Backoff is called for each pool that is added.
+	Backoff func(pool string) Backoff
+	// Work is called for a pool that has routes, with one of its children or 0.
+	Work func(pool string, child ChildID) Work
+}
 
-// Work compares a child that is on trial with the old children, since it became ready.
+// Tally counts leases. One that is cancelled has not begun.
+type Tally struct{ Begun, Succeeded, Failed int64 }
+
+// Add adds another to it.
+func (t *Tally) Add(n Tally) {
+	*t = Tally{t.Begun + n.Begun, t.Succeeded + n.Succeeded, t.Failed + n.Failed}
+}
+
+// Since returns what has been added to an earlier one.
+func (t *Tally) Since(then Tally) Tally {
+	return Tally{t.Begun - then.Begun, t.Succeeded - then.Succeeded, t.Failed - then.Failed}
+}
+
+// Work is how the leases of a pool have gone, and those of one child.
 type Work struct {
-	Own, Old    Tally
-	LastFailure string
+	Trusted     Tally         // on children that were neither on trial nor weighed
+	HasRivals   bool          // there is such a child now
+	OldStreak   int           // failures in a row on those of another generation than the watched one
+	Slowest     time.Duration // of the answers lately, on those if there have been any
+	LastFailure string        // on the child or, without one, on any
+
+	Own    Tally
+	Streak int           // successes in a row
+	Waited time.Duration // by its oldest lease that has no answer and is not overdue
+
+	// These count the leases that have begun since its last RouteWeigh. Its rivals are the trusted
+	// children of other generations, or all if the pool has only one.
+	Weight, Rivals Tally
 }
 
 // Backoff keeps the streaks and delays of one pool's slots. Its time is that of

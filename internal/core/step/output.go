@@ -56,7 +56,9 @@ type Change uint8
 // The changes, and the fields of Route that each sets.
 const (
 	RouteOffer    Change = iota // Child and Generation: it gets leases from now on
-	RouteTry                    // the same, but it gets only its even share, and ReportWork is wanted
+	RouteTry                    // the same, but it gets only its even share
+	RouteWeigh                  // Child: it gets only the leases that a comparison needs, which begins now
+	RouteWatch                  // Generation: is being judged, so all leases are timed; 0 for none
 	RouteTrust                  // Child: its trial is over
 	RouteWithdraw               // Child: it gets no more, and ReportReleased is wanted
 	RouteGate                   // Err: what a caller gets in place of waiting, if set. OnDemand: ReportUse is wanted
@@ -117,6 +119,7 @@ const (
 	Started   Kind = "started"
 	Ready     Kind = "ready"
 	Settled   Kind = "settled"
+	Promoted  Kind = "promoted"
 	Recycling Kind = "recycling"
 	Stopping  Kind = "stopping"
 	Dying     Kind = "dying"
@@ -150,6 +153,7 @@ const (
 	RollbackFailed  Kind = "rollback_failed"
 	ProbationPassed Kind = "probation_passed"
 	ProbationFailed Kind = "probation_failed"
+	Unproved        Kind = "unproved"
 	Reconfigured    Kind = "reconfigured"
 	Waking          Kind = "waking"
 	Retiring        Kind = "retiring"

@@ -1,0 +1,249 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// inquiry is the judge's part in a probation. While the release looks bad, one extra child of the old
+// release runs as a control. The release has failed only if it goes on failing while that one works.
+type inquiry struct {
+	pool  *Pool
+	of    *probation // that the fields from doubt on are about
+	timer step.Timer
+
+	control  *member // until it has ended; it is in its slot's list left, and takes a place in Surge
+	retryAt  step.Instant
+	bothFail bool // a control has failed too, since callers were last turned away
+
+	doubt  doubt
+	endsBy step.Instant // of a doubt
+
+	// The score rises with each failed lease, and falls by the allowance for each that begins.
+	score, allowance float64
+	first, seen      step.Tally // of the pool's trusted children
+	crashing         int        // the slot whose crashes have raised the doubt, or -1
+}
+
+// doubt is how a release on probation looks.
+type doubt uint8
+
+const (
+	noDoubt     doubt = iota
+	slightDoubt       // it may not pass, but there is too little to start a control for
+	graveDoubt
+)
+
+const (
+	slightScore, graveScore = 1.5, 5
+	// mostAllowance keeps the errors of an earlier outage from excusing a release.
+	mostAllowance = 2 * leastGap
+	// A doubt lasts for doubtFactor times Probation at most, and leastDoubt is allowed in any case.
+	doubtFactor, leastDoubt = 5, time.Minute
+	// controlPause is the time between two controls.
+	controlPause = 5 * time.Second
+)
+
+// witness is the release that a control is started on, or none.
+func (d *Deployment) witness() generation {
+	if g := d.fallback(d.want.release); g.release != nil && !d.want.Excludes(&g.Release) && d.want.failed == nil {
+		return g
+	}
+	return generation{}
+}
+
+// follow begins anew if the wanted release has another probation than before, or none.
+func (q *inquiry) follow() {
+	d := &q.pool.deployment
+	pr := d.want.probation
+	if d.Rolling() || d.want.ProbationTime <= 0 {
+		pr = nil
+	}
+	if pr == q.of {
+		return
+	}
+	q.dismissControl()
+	q.of, q.doubt, q.score, q.crashing, q.retryAt = pr, noDoubt, 0, -1, 0
+	if pr == nil {
+		return
+	}
+	q.first = q.pool.work(0).Trusted
+	q.seen, q.allowance = q.first, min(rate(q.first)+leastGap, mostAllowance)
+	for n := range q.pool.size { // crashes in the rollout, or before a handover
+		q.noteCrashes(n, pr.pending[n].crashes)
+	}
+}
+
+// noteCrashes raises a doubt one crash before the last that Attempts allows, so that the control is up by then.
+func (q *inquiry) noteCrashes(slot, crashes int) {
+	if d := &q.pool.deployment; crashes > 0 && crashes >= d.want.Attempts-1 && d.witness().release != nil {
+		q.crashing = slot
+	}
+}
+
+// review reports whether the release may pass, as far as the inquiry goes.
+func (q *inquiry) review() bool {
+	p, d := q.pool, &q.pool.deployment
+	q.follow()
+	p.swarm.Set(&q.timer, step.Never)
+	if q.of == nil {
+		return true
+	}
+	if p.dormant() || p.size == 0 { // the time of a doubt counts anew once the pool runs
+		q.endsBy = step.Never
+		return q.doubt == noDoubt
+	}
+	now, was := p.swarm.Now, q.doubt
+	q.doubt = q.weighWork()
+	if _, pending := q.of.pending[q.crashing]; pending {
+		q.doubt = graveDoubt
+	} else {
+		q.crashing = -1
+	}
+	if was == noDoubt || q.endsBy == step.Never {
+		q.endsBy = now.Add(max(doubtFactor*min(d.want.ProbationTime, 24*time.Hour), leastDoubt))
+	}
+	if q.doubt != noDoubt && now >= q.endsBy {
+		d.leaveUnproved()
+		return false
+	}
+	q.reviewControl()
+	if q.of != nil && (q.doubt != noDoubt || p.routing.on) {
+		p.swarm.Set(&q.timer, now.Add(time.Second))
+	}
+	return q.doubt == noDoubt && q.of != nil
+}
+
+// weighWork goes by the leases since it was last called. A pool that cannot run two releases side by
+// side is judged by its crashes alone.
+func (q *inquiry) weighWork() doubt {
+	if q.pool.want().StopFirst {
+		return noDoubt
+	}
+	all := q.pool.work(0).Trusted
+	lately, ever := all.Since(q.seen), all.Since(q.first)
+	q.seen, q.score = all, min(max(0, q.score+float64(lately.Failed)-q.allowance*float64(lately.Begun)), 2*graveScore)
+	switch {
+	case q.score >= graveScore || q.score > 0 && q.doubt == graveDoubt:
+		return graveDoubt
+	case q.score >= slightScore || ever.Failed > 0 && ever.Succeeded == 0:
+		return slightDoubt
+	default:
+		return noDoubt
+	}
+}
+
+func (q *inquiry) reviewControl() {
+	p, d, m := q.pool, &q.pool.deployment, q.control
+	var g generation
+	if q.doubt == graveDoubt && !p.swarm.HandingOver() {
+		g = d.witness()
+	}
+	switch {
+	case m != nil && m.generation != g:
+		q.dismissControl()
+	case m.serving():
+		q.compare(m)
+	case m == nil && g.release != nil && p.swarm.Now >= q.retryAt && p.slotsWith(traitSurging) < d.want.Surge:
+		p.links.Link(&g.Release)
+		if s := p.slots[max(q.crashing, 0)]; p.gate(g).hold == open && s.abandoned(g) == nil {
+			q.control = s.launch(g, roleControl)
+			q.control.Emit(step.Starting).Reason = "control"
+			s.left = append(s.left, q.control)
+		}
+	}
+}
+
+// compare leaves out the control's first seconds, which may be the last of an outage or a warm-up.
+func (q *inquiry) compare(control *member) {
+	p := q.pool
+	w := p.work(control.ID())
+	switch {
+	case p.swarm.Now < control.warmAt():
+	case control.scrutiny == scrutinyWarming || fails(w.Weight):
+		control.weigh(scrutinyWeighed)
+	case q.score >= graveScore && blames(w.Rivals, w.Weight):
+		f := control.slot.failure(1, workFailed(w.Rivals, w.Weight, "a child of the old release", p.work(0).LastFailure))
+		f.Probation = true
+		p.deployment.failProbation(f)
+		q.follow()
+	case clears(w.Rivals, w.Weight, 5*cleanRun): // both releases fail so much of this work
+		q.score, q.allowance = 0, min(max(q.allowance, rate(w.Rivals)+leastGap), 0.5+leastGap)
+		control.weigh(scrutinyWeighed)
+	}
+}
+
+// hearCrash takes the crash of a child of the wanted release, with which that would have failed its
+// probation if f is set. It returns f if it has.
+func (q *inquiry) hearCrash(m *member, crashes int, f *step.Failure) *step.Failure {
+	d := &q.pool.deployment
+	q.follow()
+	if q.of == nil || d.witness().release == nil || f != nil && f.Cause.Kind == step.CauseFinal {
+		return f
+	}
+	if q.noteCrashes(m.slot.n, crashes); f != nil {
+		q.crashing = m.slot.n
+	}
+	// The control has lived through all that the child has.
+	c := q.control
+	if c.serving() && c.Age() >= m.Age()+c.Settle && q.pool.swarm.Now >= c.ReadyAt().Add(c.Settle) && !fails(q.pool.work(c.ID()).Weight) {
+		return f
+	}
+	return nil
+}
+
+func (q *inquiry) dismissControl() {
+	if q.control.inService() {
+		q.control.dismiss(stopControl)
+	}
+}
+
+// controlEnded follows its exit. If it has failed, that acquits nobody.
+func (q *inquiry) controlEnded() {
+	if !q.control.Asked() {
+		q.retryAt, q.bothFail = q.pool.swarm.Now.Add(controlPause), true
+	}
+	q.control = nil
+}
+
+// mayServe is for a pool on demand whose start has failed. It reports whether its callers are to wait
+// for a control, and not be turned away.
+func (q *inquiry) mayServe() bool {
+	g := q.pool.deployment.witness()
+	expected := q.of != nil && q.crashing >= 0 && g.release != nil && !q.bothFail && !q.pool.swarm.HandingOver() && q.pool.gate(g).hold == open
+	q.bothFail = false
+	return expected || q.control.inService()
+}
+
+// promoteControl makes it the first replacement of a rollback, if its slot can take it. So the one child
+// that works is not stopped.
+func (q *inquiry) promoteControl() {
+	m := q.control
+	if !m.serving() || m.generation != q.pool.want() || m.slot.retired() {
+		return
+	}
+	switch s := m.slot; {
+	case s.other != nil:
+		return
+	case s.child == nil && s.move.trying():
+		s.child, s.target, s.before = m, m.generation, predecessor{}
+	case s.child.serving() && s.move.stage == stageQueued:
+		s.other = m
+		s.takeTurn(stageTurn)
+	default:
+		return
+	}
+	m.slot.left = slices.DeleteFunc(m.slot.left, func(other *member) bool { return other == m })
+	q.control, m.role, m.scrutiny = nil, roleTrial, scrutinyNone
+	m.Emit(step.Promoted)
+}
+
+// leaveUnproved ends a probation that has come to no result. The release stays.
+func (d *Deployment) leaveUnproved() {
+	d.dropFallbacks()
+	d.conclude(step.Unproved, nil)
+	d.inquiry.follow()
+	d.sweep()
+}

@@ -1,0 +1,247 @@
+package scenario
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/swarmtest"
+)
+
+var deploys = flag.Int("judge.deploys", 12, "deploys that TestTheJudge makes in each world")
+
+// request is one that reaches a child.
+type request struct {
+	*rand.Rand
+	isNew     bool          // the child is of the release that is being deployed
+	age       time.Duration // of the child
+	inOutage  bool
+	fromEnemy bool // a client that provokes errors has sent it
+}
+
+// fate is how a request ends, and after how long.
+type fate struct {
+	takes time.Duration
+	fails bool
+}
+
+var (
+	failure = fate{5 * time.Millisecond, true}
+	silence = fate{takes: swarmtest.Never}
+)
+
+func (r *request) success() fate {
+	return fate{takes: time.Duration(r.ExpFloat64() * float64(50*time.Millisecond))}
+}
+
+func (r *request) failIf(fails bool) fate {
+	if fails {
+		return failure
+	}
+	return r.success()
+}
+
+func (r *request) hangIf(hangs bool) fate {
+	if hangs {
+		return silence
+	}
+	return r.success()
+}
+
+// deploy is an Update under random arrivals, with default settings.
+type deploy struct {
+	seed   uint64
+	slots  int
+	rate   float64       // requests a second
+	outage time.Duration // its length
+	fate   func(*request) fate
+
+	kept    bool
+	verdict error
+	hurt    int // requests that the new release has failed
+}
+
+func (d *deploy) run(t *testing.T) {
+	onRigWith(t, swarm.Options{Logger: quiet}, one(web("old", d.slots, healthy)), func(t *testing.T, r *rig) {
+		const lead = 30 * time.Second
+		random, born := rand.New(rand.NewPCG(d.seed, 1)), map[*swarm.Child]time.Duration{}
+		outageFrom := lead + time.Duration(random.Int64N(int64(30*time.Second))) - 5*time.Second
+		over, sent := false, 0
+		var arrive func()
+		arrive = func() {
+			if over {
+				return
+			}
+			r.Clock.AfterFunc(time.Duration(random.ExpFloat64()/d.rate*float64(time.Second)), arrive)
+			lease, err := r.Acquire(endedContext(), "web")
+			require.NoError(t, err, "there is always a child")
+			c, now := lease.Child(), r.elapsed()
+			if _, known := born[c]; !known {
+				born[c] = now
+			}
+			sent++
+			f := d.fate(&request{random, c.Version() == "new", now - born[c], now >= outageFrom && now < outageFrom+d.outage, sent%4 == 0})
+			if c.Version() == "new" && (f.fails || f == silence) {
+				d.hurt++
+			}
+			if f != silence {
+				r.Clock.AfterFunc(f.takes, func() {
+					if f.fails {
+						lease.Fail(errBoom)
+					}
+					lease.Release()
+				})
+			}
+		}
+		arrive()
+		r.Advance(lead)
+		if d.verdict = r.Wait(r.Update(web("new", 0, healthy))); d.verdict == nil {
+			d.verdict = r.Wait(r.Verdict("web"))
+		}
+		over, d.kept = true, r.pool("web").Version == "new"
+	})
+}
+
+func TestTheJudge(t *testing.T) {
+	for _, world := range []struct {
+		name string
+		good bool
+		fate func(*request) fate
+	}{
+		{"all requests fail", false, func(r *request) fate { return r.failIf(r.isNew) }},
+		{"40% fail", false, func(r *request) fate { return r.failIf(r.isNew && r.Float64() < 0.4) }},
+		{"they fail after 15 s", false, func(r *request) fate { return r.failIf(r.isNew && r.age > 15*time.Second) }},
+		{"they hang", false, func(r *request) fate { return r.hangIf(r.isNew) }},
+		{"they hang after 15 s", false, func(r *request) fate { return r.hangIf(r.isNew && r.age > 15*time.Second) }},
+		{"40% more fail than the 10% everywhere", false, func(r *request) fate { return r.failIf(r.Float64() < 0.1 || r.isNew && r.Float64() < 0.4) }},
+		{"all fail, and an outage comes", false, func(r *request) fate { return r.failIf(r.isNew || r.inOutage) }},
+
+		{"nothing fails", true, (*request).success},
+		{"10% fail everywhere", true, func(r *request) fate { return r.failIf(r.Float64() < 0.1) }},
+		{"requests take 20 s", true, func(*request) fate { return fate{takes: 20 * time.Second} }},
+		{"they take 20 s, or fail at once", true, func(r *request) fate { return oneOf(r, failure, slices.Repeat([]fate{{takes: 20 * time.Second}}, 9)) }},
+		{"one in ten is a long poll", true, func(r *request) fate { return oneOf(r, fate{takes: time.Minute}, slices.Repeat([]fate{r.success()}, 9)) }},
+		{"a warm-up of 0.7 s", true, func(r *request) fate { return r.failIf(r.isNew && r.age < 700*time.Millisecond) }},
+		{"a warm-up of 3 s", true, func(r *request) fate { return r.failIf(r.isNew && r.age < 3*time.Second) }},
+		{"an outage", true, func(r *request) fate { return r.failIf(r.inOutage) }},
+		{"an outage in which requests hang", true, func(r *request) fate { return r.hangIf(r.inOutage) }},
+		{"a client provokes errors", true, func(r *request) fate { return r.failIf(r.fromEnemy) }},
+		{"it is five times slower", true, func(r *request) fate { return fate{takes: map[bool]time.Duration{false: time.Second, true: 5 * time.Second}[r.isNew]} }},
+	} {
+		t.Run(world.name, func(t *testing.T) {
+			t.Parallel()
+			var hurt []int
+			for seed := range uint64(*deploys) {
+				random := rand.New(rand.NewPCG(seed, 0))
+				d := deploy{
+					seed: seed, slots: 1 + random.IntN(8), rate: []float64{5, 10, 25, 100}[seed%4], fate: world.fate,
+					outage: time.Duration(4+random.IntN(37)) * time.Second,
+				}
+				d.run(t)
+				what := fmt.Sprintf("seed %d, %d slots, %v a second: %v", seed, d.slots, d.rate, d.verdict)
+				assert.Equal(t, world.good, d.kept, what)
+				assert.Equal(t, world.good, d.verdict == nil, what)
+				assert.Equal(t, !world.good, errors.Is(d.verdict, swarm.ErrWorkFailed), what)
+				hurt = append(hurt, d.hurt)
+			}
+			slices.Sort(hurt)
+			t.Logf("the new release failed %d requests at the median, and %d at most", hurt[len(hurt)/2], hurt[len(hurt)-1])
+		})
+	}
+}
+
+func oneOf(r *request, first fate, rest []fate) fate { return append(rest, first)[r.IntN(len(rest)+1)] }
+
+func TestWithOneRequestAMinuteNoReleaseIsLostAndOneThatFailsDoesNotPass(t *testing.T) {
+	for seed := range uint64(*deploys) {
+		good := deploy{seed: seed, slots: 2, rate: 1.0 / 60, fate: func(r *request) fate { return r.failIf(r.Float64() < 0.1) }}
+		good.run(t)
+		assert.True(t, good.kept, seed)
+		bad := deploy{seed: seed, slots: 2, rate: 1.0 / 60, fate: func(r *request) fate { return r.failIf(r.isNew) }}
+		bad.run(t)
+		assert.Equal(t, bad.hurt > 0, bad.verdict != nil, "seed %d: %v", seed, bad.verdict)
+	}
+}
+
+// serve sends a request each 100 ms for so long.
+func (r *rig) serve(d time.Duration, end func(swarm.Lease)) {
+	for range d / (100 * time.Millisecond) {
+		if lease, err := r.Acquire(endedContext(), "web"); err == nil {
+			end(lease)
+		}
+		r.Advance(100 * time.Millisecond)
+	}
+}
+
+func failWhere(fails func(*swarm.Child) bool) func(swarm.Lease) {
+	return func(l swarm.Lease) {
+		if fails(l.Child()) {
+			l.Fail(errBoom)
+		}
+		l.Release()
+	}
+}
+
+func TestAChildThatFailsBesideSiblingsThatWorkIsRecycledWithABackoff(t *testing.T) {
+	onRig(t, one(web("1", 3, healthy)), func(t *testing.T, r *rig) {
+		r.serve(time.Minute, failWhere(func(*swarm.Child) bool { return true }))
+		assert.Empty(t, r.events(swarm.KindRecycling), "all fail alike")
+
+		r.serve(time.Minute, failWhere(func(c *swarm.Child) bool { return c.Index() == 1 }))
+		require.Len(t, r.events(swarm.KindRecycling), 1)
+		assert.Contains(t, r.events(swarm.KindRecycling)[0].Reason, "its work failed")
+
+		r.mark()
+		r.serve(20*time.Minute, failWhere(func(c *swarm.Child) bool { return c.Slot() == 2 }))
+		assert.InDelta(t, 5, len(r.events(swarm.KindRecycling)), 2, "no replacement helps")
+	})
+}
+
+func TestAStreamThatHasBegunIsAnswered(t *testing.T) {
+	for _, answers := range []bool{true, false} {
+		onRig(t, one(web("1", 1, healthy)), func(t *testing.T, r *rig) {
+			r.serve(5*time.Second, swarm.Lease.Release)
+			update := r.Update(web("2", 1, healthy))
+			r.serve(3*time.Minute, func(l swarm.Lease) {
+				if l.Child().Version() == "1" {
+					l.Release()
+				} else if answers {
+					l.Answered()
+				}
+			})
+			assert.Equal(t, answers, r.Wait(update) == nil && r.Wait(r.Verdict("web")) == nil)
+		})
+	}
+}
+
+func TestAReplacementThatCannotStartInAnOutageTriesAgain(t *testing.T) {
+	onRig(t, one(web("1", 2, healthy)), func(t *testing.T, r *rig) {
+		outage := failWhere(func(*swarm.Child) bool { return true })
+		update := r.Update(web("2", 2, swarmtest.NewScript(broken, broken, broken, broken, healthy).Slot(1, healthy)))
+		r.serve(10*time.Second, outage)
+		r.serve(20*time.Second, swarm.Lease.Release)
+		require.NoError(t, r.Wait(update))
+
+		update = r.Update(web("3", 2, broken))
+		r.serve(5*time.Minute, outage)
+		assert.ErrorIs(t, update.Err(), errBoom, "but not for ever")
+	})
+}
+
+func TestARestartWhoseWorkFailsDoesNotPass(t *testing.T) {
+	onRig(t, one(web("1", 1, healthy)), func(t *testing.T, r *rig) {
+		r.serve(time.Second, swarm.Lease.Release)
+		require.NoError(t, r.Wait(r.Restart("web")))
+		verdict := r.Verdict("web")
+		r.serve(6*time.Minute, failWhere(func(*swarm.Child) bool { return true }))
+		assert.ErrorIs(t, verdict.Err(), swarm.ErrUnproved)
+	})
+}

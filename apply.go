@@ -27,8 +27,8 @@ import (
 //
 // The Op ends when each pool is as declared and ready, or has failed, or is held
 // up. An [*ApplyError] names those that are not as declared. A later Apply that
-// declares something else supersedes the call. An Update, a Scale or a Remove does
-// so for one pool.
+// declares something else supersedes the call. An Update, a Rollback, a Scale or a
+// Remove does so for one pool.
 func (s *Swarm) Apply(pools ...Pool) *Op {
 	releases, programs, err := s.prepareAll(pools, true)
 	if err == nil {

@@ -29,14 +29,16 @@ var (
 	// or an Apply that declares it again, and by Verdict.
 	ErrRolledBack = step.ErrRolledBack
 	// ErrUnproved is returned by Verdict when a release has neither passed nor
-	// failed, and waiting would not help. It stays in place.
+	// failed, and waiting would not help: it kept failing and no earlier one did
+	// better, or the pool has no slots or is asleep. The release stays in place.
 	ErrUnproved = step.ErrUnproved
 	// ErrShutdown is returned by an Op, WaitReady or Acquire when the swarm is
 	// shutting down.
 	ErrShutdown = step.ErrShutdown
 	// ErrGaveUp is returned when a slot has failed and will not be restarted.
 	ErrGaveUp = step.ErrGaveUp
-	// ErrReadyTimeout is the error of a child that missed its ReadyTimeout.
+	// ErrReadyTimeout is the error of a child that missed its ReadyTimeout. For a
+	// task or a job, the text says that the run has reached its time limit.
 	ErrReadyTimeout = step.ErrReadyTimeout
 	// ErrHeartbeatTimeout is the error of a child that missed its HeartbeatTimeout.
 	ErrHeartbeatTimeout = step.ErrHeartbeatTimeout
@@ -57,7 +59,8 @@ var (
 )
 
 // ErrDoNotRestart can be returned or wrapped by a [Runner] when trying again cannot
-// help. The child counts as crashed, and its slot gives up at once.
+// help. The child counts as crashed, and its slot gives up at once, even if the child
+// had already failed in another way.
 var ErrDoNotRestart = errors.New("do not restart")
 
 var errGoexit = errors.New("the goroutine called runtime.Goexit")
@@ -94,8 +97,8 @@ func (e *PanicError) Unwrap() error {
 	return err
 }
 
-// RolloutError is returned by an Op when its new children kept failing, or when the
-// run of a job that it waited for has failed.
+// RolloutError is returned by an Op when its new children kept failing, in the rollout
+// or on probation, or when the run of a job that it waited for has failed.
 type RolloutError struct {
 	Pool     string
 	Slot     int

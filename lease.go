@@ -29,8 +29,8 @@ type Lease struct{ held *lease.Lease[*Child] }
 // a child is ready, it is returned even though ctx has ended.
 //
 // Acquire fails at once when waiting cannot help: with [ErrUnknownPool],
-// [ErrShutdown] or [ErrGaveUp], or because all the pool's slots are done. If a pool
-// that runs on demand fails to start, Acquire returns the cause.
+// [ErrStopped], [ErrShutdown] or [ErrGaveUp], or because all the pool's slots are
+// done. If a pool that runs on demand fails to start, Acquire returns the cause.
 func (s *Swarm) Acquire(ctx context.Context, pool string) (Lease, error) {
 	return s.acquire(ctx, pool, nil)
 }
@@ -48,7 +48,7 @@ func (l Lease) Child() *Child {
 func (l Lease) Release() { l.held.Release() }
 
 // Cancel is Release for work that says nothing about the child, because it was never
-// sent or its client broke it off. It does not count as a success in a rollout.
+// sent or its client broke it off. It counts neither for the child nor against it.
 func (l Lease) Cancel() { l.held.Cancel() }
 
 // Detach frees the child, for work whose result has still to be passed on, as to a slow
@@ -74,8 +74,8 @@ func (l Lease) Fail(cause error) {
 }
 
 // Answered reports that the child has begun to answer, for work that goes on after
-// that, such as a stream. While a new release is being judged, a lease that has no
-// answer for far longer than the old release's take counts as failed.
+// that, such as a stream. During a rollout or a probation, a lease counts as failed
+// if it has had no answer for ten times as long as the slowest take, and for 5 s.
 func (l Lease) Answered() {
 	if l.held != nil {
 		l.held.Answered()

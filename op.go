@@ -13,7 +13,8 @@ import (
 
 // Op is the result of a call that changes a swarm. It ends when the change is
 // complete, with new children ready and old ones gone, or with an error that says
-// why it will not be. The change is made whether or not anyone waits for the Op.
+// why it will not be. The change is made whether or not anyone waits for the Op. A
+// call that is refused is also told once as a [KindRefused] event.
 type Op struct {
 	call     *step.Call // these two until a tick takes it up
 	programs []*program // of an Update or an Apply

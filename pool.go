@@ -47,14 +47,16 @@ type Pool struct {
 	// Name identifies the pool in its swarm. It is at most 256 bytes of UTF-8.
 	Name string
 	// Slots is the number of children, 1 by default and at most MaxSlots. Use
-	// NoSlots for none. In Update, 0 keeps the present number.
+	// NoSlots for none. In Update, 0 keeps the present number. Apply keeps the number
+	// from a Scale until this one changes.
 	Slots int
 	// Runner runs each child.
 	Runner Runner
 	// Version names the release that the Runner runs. An Update to the Version that
 	// the pool already has restarts nothing, and changes the other fields in place;
-	// it fails if the Runner's fingerprint has changed. A Version that was rolled
-	// back twice in a row is refused for a time.
+	// it fails if the Runner's fingerprint has changed. A Runner that has none is
+	// used from the next start. A Version that has failed and was rolled back twice
+	// in a row is refused for a time.
 	Version string
 
 	// Policy says which exits lead to a restart. It defaults to Always.
@@ -81,25 +83,30 @@ type Pool struct {
 	// heartbeat before it is stopped and counts as crashed.
 	HeartbeatTimeout time.Duration
 
-	// Surge is how many slots a rollout replaces at a time, 1 by default.
+	// Surge is how many slots a rollout replaces at a time, 1 by default. The control
+	// of a probation takes one of those places.
 	Surge int
 	// Settle is how long a replacement must stay ready before the child that it
-	// replaces is stopped, 1 s by default.
+	// replaces is stopped, 1 s by default. One whose leases fail or hang stays on
+	// trial for longer, until it can be compared with the old children.
 	Settle time.Duration
 	// Attempts is how many times one slot may fail before the rollout does, 3 by
 	// default.
 	Attempts int
-	// Probation is how long each slot must stay healthy on a new release, 60 s by
-	// default. If a slot crashes Attempts times before then, the pool is rolled
-	// back, even though the Update has ended. A negative value switches probation
-	// off.
+	// Probation is how long each slot must stay healthy after an Update or a Restart,
+	// 60 s by default. If the release keeps crashing or failing its leases before
+	// then, one child of the old release starts as a control. If that works, the pool
+	// is rolled back, even though the Update has ended. See [Swarm.Verdict]. A
+	// negative value switches probation off.
 	Probation time.Duration
 	// RollBackLate lets a failed probation roll back a pool that has StopFirst. By
 	// default such a failure is only reported, since the new release may have
-	// changed files that the old one reads.
+	// changed files that the old one reads. Such a pool has no control, and fails its
+	// probation when a slot has crashed Attempts times.
 	RollBackLate bool
 	// NoRollback keeps all earlier releases from starting again, as when their Env
-	// holds a token that has been revoked. If this one fails, the pool stays on it.
+	// holds a token that has been revoked. If this one fails, there is no rollback,
+	// and the old children that are left run until they end.
 	NoRollback bool
 	// StopFirst stops a child before its replacement starts. By default the two run
 	// side by side for a while. Set it for children that cannot run twice, because
@@ -132,8 +139,8 @@ type Pool struct {
 
 	// IdleTimeout, if set, makes the pool run on demand. It starts at the first
 	// Acquire, after the pools that it needs. It stops when it has had no lease for
-	// this long, unless a pool that needs it is running. It counts as ready while
-	// it is asleep.
+	// this long, unless a pool that needs it has something to run. It counts as ready
+	// while it is asleep.
 	IdleTimeout time.Duration
 	// Limit, if set, makes the pool take turns with other pools that run on demand.
 	// It requires an IdleTimeout.

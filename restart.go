@@ -7,7 +7,7 @@ import "github.com/swarm/swarm/internal/core/step"
 // Restart replaces all the pool's children in a rollout, without changing its
 // release. It also starts slots again that are done or have given up. If the new
 // children keep failing, the Op returns a [*RolloutError], and there is no
-// rollback.
+// rollback. Otherwise a probation follows: see [Swarm.Verdict].
 //
 // For a job, Restart stops any run that is going, and then acts as [Swarm.RunNow].
 func (s *Swarm) Restart(pool string) *Op {
@@ -15,7 +15,7 @@ func (s *Swarm) Restart(pool string) *Op {
 }
 
 // RestartSlot is like [Swarm.Restart] for one slot. The pool's generation does not
-// change.
+// change, and no probation follows.
 func (s *Swarm) RestartSlot(pool string, slot int) *Op {
 	return s.send(step.Call{Verb: step.RestartSlot, Pool: pool, Number: slot})
 }
@@ -45,11 +45,14 @@ func (s *Swarm) Rollback(pool string) *Op {
 	return s.send(step.Call{Verb: step.Rollback, Pool: pool})
 }
 
-// Verdict returns an Op that ends with the probation of the pool's latest Update.
-// It succeeds if the release has passed, or needs no probation. If the release has
-// failed, in its rollout or later, the Op returns a [*RolloutError] once any
-// rollback is over. If the pool has no slots or is asleep, so that the release
-// cannot be tried, it returns [ErrUnproved]. A later Update supersedes it.
+// Verdict returns an Op that ends with the probation of the pool's latest Update or
+// Restart. It succeeds if the release has passed, or needs no probation. If the
+// release has failed, in its rollout or later, the Op returns a [*RolloutError] once
+// any rollback is over.
+//
+// It returns [ErrUnproved] if the release kept failing and no earlier one did better,
+// or if the pool has no slots or is asleep. After a Rollback it returns
+// [ErrRolledBack]. A later Update or Rollback supersedes it.
 func (s *Swarm) Verdict(pool string) *Op {
 	return s.send(step.Call{Verb: step.Verdict, Pool: pool})
 }

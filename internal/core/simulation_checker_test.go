@@ -49,6 +49,7 @@ type poolFacts struct {
 	askedAt       uint64 // the last child from before the latest change of its rollout
 	awaited       bool   // WaitReady had no answer yet
 	hopeless      bool   // its answer was an error
+	restarted     bool   // its latest rollout is that of a Restart
 	tied          bool   // a handover may have stopped it
 	firstID       uint64 // of the children since it was last added
 
@@ -96,6 +97,8 @@ type childFacts struct {
 	stalled     bool // since its last heartbeat
 	unheard     bool // the host has stalled since its last step
 	trial       bool // was started on request, and has not settled
+	control     bool
+	promoted    bool // it was one
 	doomed      bool // a regroup waits for it
 }
 
@@ -267,6 +270,8 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 				s.madeWay = s.madeWay && (p.want.Slots == 0 && !p.want.applied || n < max(p.want.Slots, 1))
 			}
 		}
+		p.failed = p.failed && (e.Reason != "Restart" || p.rollingBack || p.updating)
+		p.restarted = e.Reason == "Restart" || e.Slot >= 0 && p.rollingOut && p.restarted
 		if e.Reason == "Restart" && !p.refused.is(p.want) {
 			p.refused = refusal{}
 		}
@@ -298,6 +303,10 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 	case swarm.KindRolloutDone, swarm.KindRolledBack:
 		k.must(p.rollingOut && (e.Kind == swarm.KindRolledBack) == p.rollingBack, "the wrong thing succeeded")
 		k.opsSee(p, e)
+		if e.Kind == swarm.KindRolloutDone && !p.updating && p.restarted && !p.want.task() && p.want.Probation > 0 {
+			k.reach("a probation after a Restart", true)
+			p.want.watched, p.want.leastProbation = true, p.want.Probation
+		}
 		p.updating = false
 		p.settle()
 		k.ask(p, func(int, *replayedSlot) bool { return false }, true)
@@ -307,6 +316,8 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.passProbation(p)
 	case swarm.KindProbationFailed:
 		k.failProbation(p, e)
+	case swarm.KindUnproved:
+		k.leaveUnproved(p)
 	case swarm.KindReconfigured:
 		k.must(k.byHost() && k.call.reaffirms || !k.byHost() && p.want.same(k.declared[p.name]), "nobody asked for the new settings")
 		k.reconfigure(p, k.source(p.name))
@@ -384,20 +395,27 @@ func (k *checker) childEvent(ch *childFacts, e *swarm.Event) {
 	}
 	ch.must(e.Pool == ch.pool.name && e.Slot == ch.slot && e.Generation == ch.generation && e.Version == ch.spec.Version, "has an event of another")
 	ch.must(ch.state != "" || e.Kind == swarm.KindWarning || e.Kind == swarm.KindDone || e.Kind == swarm.KindGaveUp, "has an event after its end")
+	if ch.control && k.controlEvent(ch, e) {
+		k.apply(e)
+		return
+	}
 	s := ch.place
 	switch e.Kind {
 	case swarm.KindReady:
 		ch.must(ch.state == swarm.Starting && ch.saidReady, "is ready out of turn")
 		ch.state, ch.readyAt, ch.heardAt, ch.stalled, ch.deadline = swarm.Ready, k.now, k.now, false, never
 		ch.wasReady, ch.spec.worked = true, ch.spec.worked || !ch.spec.task()
-		s.madeWay = s.madeWay && ch.id > ch.pool.askedAt
+		s.madeWay = s.madeWay && (ch.id > ch.pool.askedAt || ch.control)
 	case swarm.KindSettled:
 		ch.must(k.hasSettled(ch), "has not been ready for Settle")
-		k.checkWork(ch)
+		k.checkPassed(ch)
 		ch.trial = false
 		s.owed, s.madeWay, s.streak, s.proved = false, false, 0, ch
 	case swarm.KindRecycling:
-		ch.must(ch.state == swarm.Ready && (ch.overLimit || ch.spec.MaxAge > 0 && k.now >= ch.readyAt.add(ch.spec.MaxAge)), "is recycled before it is due")
+		if forWork(e.Reason) {
+			k.checkUnfit(ch)
+		}
+		ch.must(ch.state == swarm.Ready && (forWork(e.Reason) || ch.overLimit || ch.spec.MaxAge > 0 && k.now >= ch.readyAt.add(ch.spec.MaxAge)), "is recycled before it is due")
 		s.owed, s.streak = true, 0
 	case swarm.KindStopping:
 		k.checkStop(ch, e.Reason)
@@ -444,11 +462,7 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 	k.reach("a run of a paused job", p.paused)
 	ch.must(!p.paused || p.runAnyway, "starts in a pool that is paused")
 	ch.must(!p.regrouping, "starts before its pool has regrouped")
-	ch.must(s.rest == "", "starts in a slot that is done or has given up")
-	ch.must(!k.now.wall().Before(s.respawnAt) && !k.now.wall().Before(s.retryAt), "starts before its delay has passed")
 	ch.must(p.specs[ch.generation] == ch.spec, "is not on its generation's spec")
-	ch.must(ch.spec == p.want || p.rollingOut || p.mixed, "is not on the wanted spec")
-	ch.must(ch.spec == p.want || !p.updating || p.serving == nil || ch.spec == p.serving, "respawns on a spec that is neither wanted nor was serving")
 	k.lower()
 	for _, name := range ch.spec.Needs {
 		k.reach("a start after a need", true)
@@ -457,8 +471,6 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 		k.reach("a respawn behind a task's new run", respawn && !need.up)
 		ch.must(need != nil && need.up || respawn, "starts before a pool that it needs")
 	}
-	s.madeWay = s.madeWay && ch.generation == p.generation // or it has given its turn back
-	p.newestStarted = max(p.newestStarted, ch.generation)
 
 	var indexes uint64
 	for _, other := range k.present {
@@ -471,18 +483,36 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 			indexes |= 1 << other.index
 		}
 		other.must(other.state == "" || !other.doomed || other.id < p.firstID, "runs on after a crash that restarts it, and another starts")
-		if other.place == s && other.state != "" {
+	}
+	ch.must(ch.index >= 64 || (indexes+1)&^indexes == 1<<ch.index, "has not the smallest free index")
+	if e.Reason == "control" {
+		k.startControl(ch)
+	} else {
+		k.fillSlot(ch)
+	}
+	k.started, k.present = ch.id, append(k.present, ch)
+}
+
+func (k *checker) fillSlot(ch *childFacts) {
+	p, s := ch.pool, ch.place
+	ch.must(s.rest == "", "starts in a slot that is done or has given up")
+	ch.must(!k.now.wall().Before(s.respawnAt) && !k.now.wall().Before(s.retryAt), "starts before its delay has passed")
+	ch.must(ch.spec == p.want || p.rollingOut || p.mixed, "is not on the wanted spec")
+	ch.must(ch.spec == p.want || !p.updating || p.serving == nil || ch.spec == p.serving, "respawns on a spec that is neither wanted nor was serving")
+	s.madeWay = s.madeWay && ch.generation == p.generation // or it has given its turn back
+	p.newestStarted = max(p.newestStarted, ch.generation)
+	for _, other := range k.present {
+		if other.place == s && other.state != "" && !other.control {
 			ch.must(other.state == swarm.Stopping || s.owed && (ch.spec == p.want || p.mixed && !p.rollingOut), "replaces a child unasked")
 		}
 	}
-	ch.must(ch.index >= 64 || (indexes+1)&^indexes == 1<<ch.index, "has not the smallest free index")
 	ch.must(s.cur.Child == 0 || s.other.Child == 0, "is the third in its slot")
 	if s.cur.Child != 0 {
 		ch.must(k.doubles(p) < p.want.mostSurge(), "is a replacement beyond Surge")
 		ch.must(s.attempts < p.want.mostAttempts(), "is a replacement beyond Attempts")
 	}
 	// Children that are on their way out stay when a call lowers the size or Surge.
-	live := 1
+	live := 1 + min(1, int(p.control.Child))
 	for _, s := range p.slots[:p.size] {
 		live += min(1, int(s.cur.Child)) + min(1, int(s.other.Child))
 	}
@@ -491,7 +521,6 @@ func (k *checker) start(ch *childFacts, e *swarm.Event) {
 	}
 	p.surge = max(p.surge, p.want.mostSurge())
 	ch.must(live <= p.size+p.surge, "takes its pool above its slots plus Surge")
-	k.started, k.present = ch.id, append(k.present, ch)
 }
 
 func (p *replayedPool) count(is func(*replayedSlot) bool) (n int) {
@@ -527,7 +556,7 @@ func (k *checker) checkStop(ch *childFacts, reason string) {
 	case p.want.job() && k.byHost() && k.call.runs && k.call.verb != step.RunNow:
 	case reason == "outdated" && k.source(p.name) != nil && k.source(p.name).job() != p.want.job():
 		k.reach("a child that stops as its pool becomes a job, or stops being one", true)
-	case mate != nil && mate.id < ch.id && mate.state == swarm.Ready: // a replacement is dropped, and the slot serves on
+	case mate != nil && (mate.id < ch.id || ch.promoted && ch.trial) && mate.state == swarm.Ready: // a replacement is dropped, and the slot serves on
 	case mate != nil && k.hasSettled(mate):
 		k.checkHold(ch)
 	case k.windingDown(p):
@@ -597,9 +626,9 @@ func (k *checker) checkDeath(ch *childFacts, e *swarm.Event) {
 	case strings.HasPrefix(e.Error, swarm.ErrHeartbeatTimeout.Error()):
 		k.reach("a missed heartbeat", true)
 		ch.must(ch.heartbeat > 0 && k.now >= ch.heardAt.add(ch.heartbeat), "was in time with its heartbeat")
-	case strings.HasPrefix(e.Error, swarm.ErrWorkFailed.Error()):
+	case forWork(e.Error):
 		ch.condemned = true
-		k.checkWork(ch)
+		k.checkCondemned(ch)
 	default:
 		ch.must(ch.saidDied, "has not died")
 	}
@@ -625,18 +654,22 @@ func (k *checker) leaveService(ch *childFacts) {
 	ch.state, ch.drainBy, ch.deadline = swarm.Stopping, k.now.add(ch.spec.DrainTimeout), never
 }
 
-func (k *checker) end(ch *childFacts, e *swarm.Event) {
-	p, s, backoff := ch.pool, ch.place, ch.spec.Backoff
+func (k *checker) checkEnd(ch *childFacts, e *swarm.Event) {
 	if e.Kind == swarm.KindAbandoned {
 		ch.must(ch.running && ch.killed && (ch.told[step.OrderKill] && k.now >= ch.deadline || k.hurried()), "is abandoned early")
 	} else {
 		ch.must(!ch.running && ch.asked == (e.Kind == swarm.KindStopped), "ends in another way than it did")
 	}
+}
+
+func (k *checker) end(ch *childFacts, e *swarm.Event) {
+	p, s, backoff := ch.pool, ch.place, ch.spec.Backoff
+	k.checkEnd(ch, e)
 	if !ch.asked {
 		if s.failures++; !ch.wasReady {
 			s.unready += time.Duration(k.now - ch.startedAt)
 		}
-		if p.rollingOut && ch.id > p.askedAt && ch.id > s.cur.Child && s.cur.State == swarm.Ready {
+		if p.rollingOut && ch.id > p.askedAt && ch.id > s.cur.Child && s.cur.State == swarm.Ready && !k.market.inOutage(p.name) {
 			s.attempts++
 		}
 	}
@@ -666,19 +699,11 @@ func (k *checker) end(ch *childFacts, e *swarm.Event) {
 	if !s.owed { // its turn will end the streak
 		s.streak++
 	}
-	ch.must(ch.spec.GiveUpAfter == 0 || ch.spec != p.want || s.streak < ch.spec.GiveUpAfter, "does not give up")
+	awaitsControl := k.onProbation(p) && !p.want.stopFirst() && len(p.specs) > 1
+	ch.must(ch.spec.GiveUpAfter == 0 || ch.spec != p.want || awaitsControl || s.streak < ch.spec.GiveUpAfter, "does not give up")
 	for _, other := range k.present {
 		other.doomed = other.doomed || other.pool == p && ch.spec.OneForAll ||
 			ch.spec.RestForOne && other.id >= other.pool.firstID && !other.pool.dormant && slices.Contains(other.spec.Needs, p.name)
-	}
-}
-
-// excuseCutRegroup avoids a known fault of the core. A regroup ends at once when its pool retires or
-// is stopped for a handover. If the pool then runs again before the old children have ended, new
-// ones start beside them.
-func (k *checker) excuseCutRegroup(p *replayedPool) {
-	for _, ch := range k.present {
-		ch.doomed = ch.doomed && ch.pool != p
 	}
 }
 

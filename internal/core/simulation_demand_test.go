@@ -17,7 +17,6 @@ func (k *checker) demandEvent(p *replayedPool, e *swarm.Event) {
 		k.checkWaking(p)
 	case swarm.KindRetiring:
 		k.checkRetiring(p, e.Reason)
-		k.excuseCutRegroup(p)
 		p.stay() // before its slots that are done are revived
 		for _, s := range p.slots {
 			s.forgetMove()

@@ -123,7 +123,6 @@ type input struct {
 	report step.Report
 	number int64
 	cause  *step.Cause
-	work   *step.Work
 	pool   string // of a report on use
 	use    step.Use
 }
@@ -135,6 +134,7 @@ const bookmark swarm.Kind = "bookmark"
 type driver struct {
 	core     *core.Core
 	out      *step.Output
+	routers  *market
 	timeout  time.Duration                   // of a shutdown
 	bequests map[step.ReleaseID]step.Bequest // for the next Adopt
 	now      instant
@@ -148,12 +148,12 @@ type driver struct {
 	seen     int // of the core's events
 }
 
-func newDriver(specs []*spec, timeout time.Duration) (*driver, error) {
-	d := &driver{timeout: timeout, specs: map[step.ReleaseID]*spec{}, backoffs: map[string]*backoff{}}
+func newDriver(specs []*spec, timeout time.Duration, routers *market) (*driver, error) {
+	d := &driver{timeout: timeout, routers: routers, specs: map[step.ReleaseID]*spec{}, backoffs: map[string]*backoff{}}
 	releases := d.releases(specs)
 	_, err := plan.InOrder(releases)
 	if err == nil {
-		d.use(core.New(simEpoch, d.newBackoff, releases))
+		d.use(core.New(simEpoch, step.Driver{Backoff: d.newBackoff, Work: routers.work}, releases))
 	}
 	return d, err
 }
@@ -182,7 +182,7 @@ func (d *driver) wall() time.Time { return d.now.wall().Add(d.skew) }
 func (d *driver) step(now instant, inputs []input) {
 	d.now, d.asks = now, 0
 	for _, in := range inputs {
-		report := step.Input{Report: in.report, Number: in.number, Cause: in.cause, Work: in.work, Text: in.pool, Use: in.use}
+		report := step.Input{Report: in.report, Number: in.number, Cause: in.cause, Text: in.pool, Use: in.use}
 		if in.child != nil {
 			report.Child = step.ChildID(in.child.id)
 		}
@@ -324,13 +324,13 @@ func (d *driver) handOver(file map[string]*spec, revives func(*spec) bool) error
 	}
 	specs, streaks := d.specs, d.backoffs
 	d.specs, d.backoffs, d.bequests = map[step.ReleaseID]*spec{}, map[string]*backoff{}, map[step.ReleaseID]step.Bequest{}
-	d.use(core.Inherit(&state, func(pool string) step.Backoff {
+	d.use(core.Inherit(&state, step.Driver{Work: d.routers.work, Backoff: func(pool string) step.Backoff {
 		if b := streaks[pool]; b != nil {
 			d.backoffs[pool] = b
 			return b
 		}
 		return d.newBackoff(pool)
-	}))
+	}}))
 	clear(streaks)
 	for p := range d.core.Pools.All() {
 		next := file[p.Name()]
@@ -359,6 +359,9 @@ func (d *driver) status() swarm.Status {
 		}
 		if r := s.Rollout; r != nil {
 			pool.Rollout = &swarm.RolloutStatus{Moved: r.Moved, Total: r.Total, RollingBack: r.Back}
+		}
+		if s.Control != nil {
+			pool.Control = new(describe(s.Control))
 		}
 		if s.Passed != nil {
 			pool.Probation = &swarm.ProbationStatus{Passed: *s.Passed}

@@ -118,9 +118,6 @@ func (k *checker) handoverEvent(e *swarm.Event) {
 		ch.stalled, ch.heardBy = true, k.now.add(hearingTime)
 	}
 	for _, p := range k.pools {
-		if p.tied {
-			k.excuseCutRegroup(p)
-		}
 		p.tied = false
 	}
 }

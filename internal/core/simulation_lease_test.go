@@ -12,6 +12,8 @@ type market struct {
 	routers map[string]*router // by pool, from its first caller on
 	offers  []*offer           // until they are released, and their child has exited
 	held    bool               // a handover lets no lease be given
+
+	outageUntil instant // all work fails
 }
 
 type router struct {
@@ -19,6 +21,9 @@ type router struct {
 	callers []instant // when each that waits has come
 	use     step.Use  // as last reported
 	usedAt  instant
+
+	trusted            step.Tally
+	watched, oldStreak int
 }
 
 // unreported differs from every Use.
@@ -29,10 +34,10 @@ type offer struct {
 	*actor
 	router      *router
 	leases      []instant // when each ends
-	work        step.Work
 	tried       bool
 	withdrawnAt instant
 	released    bool
+	record
 }
 
 func newMarket() market { return market{routers: map[string]*router{}} }
@@ -82,15 +87,14 @@ func (w *world) nextTrade() instant {
 
 // trade ends the leases that are due, and brings new callers.
 func (w *world) trade() {
+	if !w.calm && w.chance(w.outages) {
+		w.outageUntil = w.soon(oneOf(w, 8, 80))
+	}
 	for _, o := range w.offers {
 		before := len(o.leases)
 		o.leases = slices.DeleteFunc(o.leases, func(end instant) bool { return end <= w.now })
-		if before > len(o.leases) && o.tried && w.faulty(o.actor) {
-			o.work = step.Work{
-				Own: oneOf(w, step.Tally{Ended: 9, Failed: 9}, step.Tally{Ended: 40, Failed: 15}, damning.Own),
-				Old: oneOf(w, step.Tally{Ended: 2}, step.Tally{Ended: 30, Failed: 20}, damning.Old),
-			}
-			w.inputs = append(w.inputs, input{child: o.child, report: step.ReportWork, work: new(o.work)})
+		for range before - len(o.leases) {
+			w.count(o)
 		}
 		if o.withdrawnAt != never && len(o.leases) == 0 && !o.released {
 			o.released = true
@@ -133,7 +137,9 @@ func (w *world) arrive(pool string) {
 
 // serve gives a lease to each caller who can have one.
 func (w *world) serve() {
-	for _, o := range w.offers {
+	from := w.IntN(len(w.offers) + 1)
+	for i := range w.offers {
+		o := w.offers[(from+i)%len(w.offers)]
 		for r := o.router; !w.held && o.withdrawnAt == never && len(r.callers) > 0; r.callers = r.callers[1:] {
 			o.leases = append(o.leases, w.soon(oneOf(w, 0, 2, 2, 30)))
 		}
@@ -151,8 +157,13 @@ func (w *world) route() {
 			w.offers = append(w.offers, &offer{actor: w.cast[route.Child-1], router: r, tried: route.Change == step.RouteTry, withdrawnAt: never})
 			w.serve()
 		case step.RouteTrust:
-			k.must(o != nil && o.tried && o.withdrawnAt == never, "a child is trusted that was not on trial")
-			o.tried = false
+			k.must(o != nil && !o.trusted() && o.withdrawnAt == never, "a child is trusted that was not on trial")
+			o.tried, o.weighed = false, false
+		case step.RouteWeigh:
+			k.must(o != nil && o.withdrawnAt == never, "a child is weighed that is not offered")
+			o.weighed, o.weighedAt, o.weight, o.rivals = true, w.now, step.Tally{}, step.Tally{}
+		case step.RouteWatch:
+			r.watched, r.oldStreak = route.Generation, 0
 		case step.RouteWithdraw:
 			k.must(o != nil && o.withdrawnAt == never, "a child is withdrawn that is not offered")
 			o.withdrawnAt, o.tried = w.now, false
@@ -190,18 +201,4 @@ func (w *world) checkLeases(child uint64) {
 	k.reach("a stop after the last lease", o.released && w.now > o.withdrawnAt)
 	k.reach("a lease that outlasts DrainTimeout", !o.released && late)
 	ch.must(o.released || late, "is told to stop under a lease")
-}
-
-// damning is the only work that the world reports for which a child must fail.
-var damning = step.Work{Own: step.Tally{Ended: 12, Failed: 12}, Old: step.Tally{Ended: 30, Failed: 1}}
-
-// checkWork is for a child that settles, or is condemned.
-func (k *checker) checkWork(ch *childFacts) {
-	var work step.Work
-	if o := k.market.offerOf(ch.id); o != nil {
-		work = o.work
-	}
-	k.reach("a child condemned by its work", ch.condemned)
-	k.reach("a child that passes with some failed work", !ch.condemned && work.Own.Failed > 0)
-	ch.must(ch.condemned == (work == damning), "is not judged by its work")
 }

@@ -304,7 +304,7 @@ func (k *checker) endOp(result step.Result) {
 	switch {
 	case op.refusal != nil || op.mayRefuse:
 		k.reach("an Op that is refused", true)
-		op.must((err != nil || failure != nil) && (op.refusal == nil || errors.Is(err, op.refusal)), "is not refused as it should be")
+		op.must((err != nil || failure != nil) && (op.refusal == nil || errors.Is(err, op.refusal) || op.mayRefuse && errors.Is(err, swarm.ErrRolledBack)), "is not refused as it should be")
 	case op.verb == step.Apply:
 		k.endApply(op, result)
 	case op.verb == step.Rest:
@@ -319,7 +319,7 @@ func (k *checker) endOp(result step.Result) {
 		k.reach("an Op that succeeds", true)
 		op.must(op.fulfilled, "ends well, and its result does not hold")
 		for _, ch := range k.present {
-			op.must(ch.state == "" || ch.pool != op.target || ch.id > op.before || !op.replaces(ch), "ends well, and an old child is not gone")
+			op.must(ch.state == "" || ch.control && op.reaffirms || ch.pool != op.target || ch.id > op.before || !op.replaces(ch), "ends well, and an old child is not gone")
 		}
 	case errors.Is(err, swarm.ErrShutdown):
 		op.must(k.stopping, "tells of a shutdown that has not begun")
@@ -330,7 +330,7 @@ func (k *checker) endOp(result step.Result) {
 		k.reach("a Start that fails to wake its pool", true)
 	case errors.Is(err, swarm.ErrUnproved):
 		k.reach("a release that is unproved", true)
-		op.must(op.verb == step.Verdict && (op.target.size == 0 || op.target.want.IdleTimeout > 0), "calls a release unproved that can be tried")
+		op.must(op.verb == step.Verdict && (op.target.size == 0 || op.target.want.IdleTimeout > 0 || op.target.outcome == swarm.KindUnproved), "calls a release unproved that can be tried")
 	case errors.Is(err, swarm.ErrRolledBack):
 		op.must(op.verb == step.Verdict && op.target.leaving != nil, "tells of a Rollback that nobody called")
 	case errors.Is(err, swarm.ErrGaveUp):

@@ -22,7 +22,9 @@ const (
 	exitsAtOnce      // cleanly, as soon as it is ready
 	crashesLater     // after it has settled
 	goesSilent       // it is ready, and sends no heartbeat
-	failsSlowly      // as a task, after more than ResetAfter
+	failsItsWork
+	failsItsWorkLater // after it has settled
+	failsSlowly       // as a task, after more than ResetAfter
 	crashesAt3s
 	readyAt5s
 	neverEnds // not even when it is killed
@@ -45,6 +47,10 @@ func (w *world) doom(a *actor) {
 		a.exitAt, a.exit = a.readyAt.add(spec.Settle+simTick+w.ticks(4)), simFailure
 	case goesSilent:
 		a.beatAt, a.exitAt = never, never
+	case failsItsWork:
+		a.exitAt, a.sickAt = never, w.now
+	case failsItsWorkLater:
+		a.exitAt, a.sickAt = never, a.readyAt.add(spec.Settle+simTick+w.ticks(20))
 	case failsSlowly:
 		a.exitAt, a.exit = w.now.add(spec.Backoff.ResetAfter+time.Second), simFailure
 	case crashesAt3s:
@@ -60,7 +66,7 @@ func (w *world) doom(a *actor) {
 
 func (w *world) playOut() {
 	if !w.check.stopping && !w.chance(30) {
-		oneOf(w, w.deployABadRelease, w.deployABadRelease, w.deployABadRelease, w.runChildrenThatNeverWork, w.fixAGroup, w.handOver, w.abandonAndHandOver)()
+		oneOf(w, w.deployABadRelease, w.deployABadRelease, w.deployABadRelease, w.deployFailingWork, w.runChildrenThatNeverWork, w.fixAGroup, w.handOver, w.abandonAndHandOver)()
 	}
 }
 
@@ -102,6 +108,7 @@ func (w *world) deployABadRelease() {
 		bad := w.storySpec(oneOf(w, failsToStart, hangsInItsStart, exitsBeforeReady, exitsAtOnce, crashesLater, crashesLater, goesSilent))
 		bad.GiveUpAfter = w.IntN(3)
 		bad.Critical = bad.GiveUpAfter > 0
+		bad.StopFirst = bad.StopFirst || good.StopFirst // or only a bad release could be the control
 		w.ask(&call{verb: step.Update, spec: bad})
 	}
 	if empty {
@@ -120,6 +127,19 @@ func (w *world) deployABadRelease() {
 	w.check.must(p.size == good.Slots, "a crashing release has cost slots")
 	w.check.reach("a crashing release that is undone", true)
 	w.check.reach("a crashing release that came to an empty pool", empty)
+}
+
+func (w *world) deployFailingWork() {
+	good, bad := w.storySpec(doomNone), w.storySpec(oneOf(w, failsItsWork, failsItsWorkLater))
+	good.Slots, good.StopFirst, bad.StopFirst = 1+w.IntN(3), false, false
+	w.ask(&call{verb: step.Update, spec: good})
+	w.sendUpdate(bad)
+	w.advance()
+	for p, limit := w.check.pool(storyPool), w.now.add(20*time.Minute); !w.check.stopping && (p.want != good || p.rollingOut); w.advanceBy(w.now.add(simTick)) {
+		w.check.must(w.now < limit, "a release whose work fails is kept")
+		w.arrive(storyPool)
+	}
+	w.check.reach("a release whose work fails is undone", !w.check.stopping)
 }
 
 func (w *world) runChildrenThatNeverWork() {

@@ -12,13 +12,13 @@ import (
 // lives heal: the faults and the calls stop, and then all that was asked for must come about.
 
 func (w *world) heal() {
-	w.calm, w.load = true, 0
+	w.calm, w.load, w.outageUntil = true, 0, 0
 	w.tell("the faults stop")
 	if w.handover.going {
 		w.abortHandover()
 	}
 	for _, a := range w.actors {
-		if a.running && !a.stopped {
+		if a.sickAt = never; a.running && !a.stopped {
 			a.exitAt, a.exit = never, nil
 			if a.child.spec.task() {
 				a.exitAt = w.soon(4)

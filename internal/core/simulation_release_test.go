@@ -161,7 +161,7 @@ func (k *checker) rollBack(p *replayedPool, back *spec) {
 	k.reach("a rollback to a release on probation", back.watched)
 	if !p.failed {
 		p.failed = true
-		k.must(p.serving == nil || back == p.serving, "the rollback aims at another spec than the one that was serving")
+		k.must(p.serving == nil || back == p.serving || p.serving.watched && p.specs[p.control.Generation] == back, "the rollback aims at another spec than the one that was serving")
 		if !p.refused.is(bad) {
 			p.refused = refusal{of: bad.identity(bad.applied)}
 		}
@@ -189,6 +189,10 @@ func (k *checker) passProbation(p *replayedPool) {
 }
 
 func (k *checker) failProbation(p *replayedPool, e *swarm.Event) {
+	if forWork(e.Error) && e.Count == 1 && (k.crashed == nil || !k.crashed.condemned) {
+		k.checkBlame(p, e)
+		return
+	}
 	ch := k.crashed
 	k.must(ch != nil && ch.slot == e.Slot && ch.spec == p.specs[e.Generation], "a probation fails without a crash")
 	spec := ch.spec
@@ -267,7 +271,7 @@ func (k *checker) checkVerdict(op *opFacts, result step.Result) {
 		return
 	}
 	if result.Failure != nil {
-		op.must(p.failed || p.want.failed, "tells of a failure that did not happen")
+		op.must(p.failed || p.want.failed || p.mixed, "tells of a failure that did not happen")
 	} else {
 		op.must(!p.failed && !p.updating && !k.onProbation(p), "is good, and the release has not passed")
 	}

@@ -21,6 +21,7 @@ type replayedPool struct {
 	generation, size, restarts int
 	slots                      []*replayedSlot
 	outcome                    swarm.Kind
+	control                    swarm.ChildStatus
 
 	paused, removing, regrouping bool
 	rollingOut, rollingBack      bool
@@ -52,6 +53,10 @@ func (r *replay) pool(name string) *replayedPool {
 
 func (r *replay) apply(e *swarm.Event) {
 	p := r.pool(e.Pool)
+	if e.Child != 0 && p != nil && (e.Child == p.control.Child || e.Kind == swarm.KindStarting && e.Reason == "control") {
+		p.applyToControl(e)
+		return
+	}
 	switch e.Kind {
 	case swarm.KindShuttingDown:
 		r.stopping = true
@@ -91,7 +96,7 @@ func (r *replay) apply(e *swarm.Event) {
 	case swarm.KindRolloutDone, swarm.KindRolloutFailed, swarm.KindRolledBack, swarm.KindRollbackFailed:
 		p.endRollout()
 		p.outcome = e.Kind
-	case swarm.KindProbationFailed:
+	case swarm.KindProbationFailed, swarm.KindUnproved:
 		if e.Generation == p.generation {
 			p.outcome = e.Kind
 		}
@@ -102,6 +107,34 @@ func (r *replay) apply(e *swarm.Event) {
 	default:
 		p.slots[e.Slot].apply(p, e, r.now.wall())
 	}
+}
+
+func (p *replayedPool) applyToControl(e *swarm.Event) {
+	switch c := &p.control; e.Kind {
+	case swarm.KindStarting:
+		*c = swarm.ChildStatus{State: swarm.Starting, Child: e.Child, Generation: e.Generation, Version: e.Version}
+	case swarm.KindStarted:
+		c.PID = e.PID
+	case swarm.KindReady:
+		c.State = swarm.Ready
+	case swarm.KindStopping, swarm.KindDying:
+		c.State = swarm.Stopping
+	case swarm.KindPromoted:
+		p.slots[e.Slot].take(*c)
+		*c = swarm.ChildStatus{}
+	case swarm.KindStopped, swarm.KindExited, swarm.KindCrashed, swarm.KindAbandoned:
+		*c = swarm.ChildStatus{}
+	default:
+	}
+}
+
+func (s *replayedSlot) take(ch swarm.ChildStatus) {
+	if s.cur.Child == 0 {
+		s.cur = ch
+	} else {
+		s.other = ch
+	}
+	s.respawnAt, s.retryAt = time.Time{}, time.Time{}
 }
 
 func (p *replayedPool) resize(size int) {
@@ -148,12 +181,7 @@ func (s *replayedSlot) forgetMove() {
 func (s *replayedSlot) apply(p *replayedPool, e *swarm.Event, now time.Time) {
 	switch e.Kind {
 	case swarm.KindStarting:
-		place := &s.cur
-		if place.Child != 0 {
-			place = &s.other
-		}
-		*place = swarm.ChildStatus{State: swarm.Starting, Child: e.Child, Generation: e.Generation, Version: e.Version}
-		s.respawnAt, s.retryAt = time.Time{}, time.Time{}
+		s.take(swarm.ChildStatus{State: swarm.Starting, Child: e.Child, Generation: e.Generation, Version: e.Version})
 		if e.Count > 0 {
 			s.restarts = e.Count
 			p.restarts++
@@ -249,6 +277,7 @@ func (k *checker) compare(status swarm.Status) {
 		}
 		k.must(cmp.Or(got.LastRollout, &swarm.RolloutOutcome{}).Result == p.outcome, "the status has another outcome than the events")
 		k.must((got.Probation != nil) == k.onProbation(p), "the status is wrong about probation")
+		k.must(*cmp.Or(got.Control, &swarm.ChildStatus{}) == p.control, "the status has another control than the events")
 		outdated, unknown := p.generations()
 		k.must(p.want.job() || got.Outdated >= outdated && got.Outdated <= outdated+unknown, "the status miscounts the slots on another generation")
 		shown, moved, done := got.Slots, 0, 0

@@ -20,7 +20,7 @@ import (
 //     has the callers, job the Schedules, and handover replaces the program.
 //   - The driver stands where package swarm does. Only it reads the core's state.
 //   - The replay rebuilds the status from the events, and the checker holds each step to the rules,
-//     with its parts in op, release, apply, demand, lease, job, operator and handover.
+//     with its parts in op, release, apply, demand, lease, judge, job, operator and handover.
 //   - In progress the faults stop, and all that was asked for must come about. Many lives then end
 //     with a story whose outcome is known.
 //   - The trace tells a life that has failed.
@@ -56,6 +56,8 @@ var simMilestones = []string{
 	string(swarm.KindWaking), string(swarm.KindRetiring), string(swarm.KindAsleep),
 	"an idle stop", "an idle pool that makes way", "a busy pool that makes way", "a start that fails its callers", "a closed gate",
 	"a need that is woken", "a stop after the last lease", "a lease that outlasts DrainTimeout", "a child condemned by its work",
+	string(swarm.KindUnproved), "a control", "a control that fails", "a control that is promoted", "a child that is recycled for its work",
+	"a release that fails its probation by its work", "a release whose work fails is undone", "a probation after a Restart",
 	"a child that passes with some failed work", "every caller is served", "all asleep",
 
 	string(swarm.KindRunStarted), string(swarm.KindRunDone), string(swarm.KindRunFailed), string(swarm.KindRunSkipped),

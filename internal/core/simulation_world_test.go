@@ -28,6 +28,7 @@ var (
 type actor struct {
 	child                             *child
 	readyAt, beatAt, exitAt, servedAt instant
+	sickAt                            instant // from then on, all its work fails
 	exit                              *step.Cause
 	running, hooked, stopped          bool
 }
@@ -65,6 +66,7 @@ type temper struct {
 
 	// These are in percent.
 	faults, noise, stalls int
+	outages               int // of the steps, in which one begins
 	jobs, demand, limits  int // of the specs
 	repeats, handovers    int // of the steps with a call
 	load                  int // of the steps, in which a pool gets a caller
@@ -76,7 +78,7 @@ func newWorld(seed uint64, reached map[string]int) *world {
 	w.temper = temper{
 		names: simNames[:1+w.IntN(len(simNames))], features: w.Uint32() & (w.Uint32() | w.Uint32()), verbs: []step.Verb{step.Update},
 		pace: oneOf(w, 4, 20, 50, 120), probed: w.chance(15), timeout: oneOf(w, 0, 0, 3*time.Second, 10*time.Second, time.Minute),
-		faults: oneOf(w, 0, 5, 15, 40), noise: oneOf(w, 0, 5, 30), stalls: oneOf(w, 0, 0, 2, 15),
+		faults: oneOf(w, 0, 5, 15, 40), noise: oneOf(w, 0, 5, 30), stalls: oneOf(w, 0, 0, 2, 15), outages: oneOf(w, 0, 0, 0, 2),
 		jobs: oneOf(w, 0, 0, 10, 30), demand: oneOf(w, 0, 30, 60, 90), limits: oneOf(w, 0, 30, 90),
 		repeats: oneOf(w, 0, 10, 40, 80), handovers: oneOf(w, 0, 0, 3, 15), load: oneOf(w, 0, 2, 10, 50),
 	}
@@ -143,7 +145,7 @@ func (w *world) open(file map[string]*spec) {
 	w.file, w.check.initial, w.check.timeout = file, w.copyAll(file), w.timeout
 	w.tell("New %v", w.check.initial)
 	var err error
-	w.core, err = newDriver(w.check.initial, w.timeout)
+	w.core, err = newDriver(w.check.initial, w.timeout, &w.market)
 	w.check.noError(err)
 	w.step()
 }
@@ -288,7 +290,7 @@ func (w *world) step() {
 		w.check.waitReady(w.core)
 	}
 	w.core.reset()
-	if w.probed && !w.check.handingOver { // which leaves work undone on purpose
+	if w.probed && !w.check.handingOver && !w.polled() { // a handover leaves work undone on purpose
 		w.probe()
 	}
 	// These cost more than a step, and what is wrong with them tends to last.
@@ -346,7 +348,7 @@ func (w *world) delay(a *actor) instant {
 }
 
 func (w *world) begin(ch *child) {
-	a := &actor{child: ch, running: true, readyAt: w.soon(1), beatAt: never, exitAt: never, servedAt: never}
+	a := &actor{child: ch, running: true, readyAt: w.soon(1), beatAt: never, exitAt: never, servedAt: never, sickAt: never}
 	w.actors, w.cast = append(w.actors, a), append(w.cast, a)
 	if ch.heartbeat > 0 {
 		a.beatAt = w.now.add(ch.heartbeat / 2)
@@ -366,6 +368,9 @@ func (w *world) begin(ch *child) {
 		if a.exitAt == never || w.chance(30) {
 			a.readyAt = never
 		}
+	}
+	if w.faulty(a) {
+		a.sickAt = w.soon(oneOf(w, 0, 30))
 	}
 	w.doom(a)
 }

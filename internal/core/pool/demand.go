@@ -207,7 +207,7 @@ func (d *demand) retire(reason child.Reason) {
 	}
 	p.deployment.inquiry.dismissControl()
 	p.reviveDone()
-	p.endRegroup()
+	p.hurryRegroup()
 	if p.deployment.Rolling() {
 		p.deployment.replaceAll() // which in a dormant pool takes no child
 	} else {

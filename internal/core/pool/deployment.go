@@ -122,7 +122,13 @@ func (d *Deployment) aim(r *release) {
 	d.want = generation{r, d.lastGeneration}
 }
 
-func (d *Deployment) noteStart(g generation) { d.started = max(d.started, g.number) }
+func (d *Deployment) noteStart(g generation) {
+	if g.number > d.started {
+		if d.started = g.number; d.pool.Blocked() {
+			d.pool.Unblock() // see metBy
+		}
+	}
+}
 
 // conclude tells how a rollout or a probation has ended.
 func (d *Deployment) conclude(kind step.Kind, f *step.Failure) {

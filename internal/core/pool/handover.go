@@ -53,13 +53,11 @@ func (set *Set) DismissControls() {
 	}
 }
 
-// ParkTied winds the tied pools down. It also ends a regroup: the children start again together in any case.
+// ParkTied winds the tied pools down.
 func (set *Set) ParkTied() {
 	for _, name := range set.swarm.Tied {
 		if p := set.byName[name]; p != nil && !p.Ending() && !p.parking() {
-			p.endRegroup()
-			p.beginWindDown(parkDue)
-			p.Touch()
+			p.park()
 		}
 	}
 }
@@ -93,7 +91,7 @@ func (set *Set) HooksReturnBy() (last step.Instant) {
 func (set *Set) Resume() {
 	for p := range set.All() {
 		if p.parking() {
-			p.endWindDown()
+			p.unpark()
 		}
 		p.Unblock()
 	}

@@ -14,9 +14,10 @@ type inquiry struct {
 	of    *probation // that the fields from doubt on are about
 	timer step.Timer
 
-	control  *member // until it has ended; it is in its slot's list left, and takes a place in Surge
-	retryAt  step.Instant
-	bothFail bool // a control has failed too, since callers were last turned away
+	control    *member // until it has ended; it is in its slot's list left, and takes a place in Surge
+	retryAt    step.Instant
+	failedLast generation // of the controls
+	bothFail   bool       // a control has failed too, since callers were last turned away
 
 	doubt  doubt
 	endsBy step.Instant // of a doubt
@@ -46,12 +47,23 @@ const (
 	controlPause = 5 * time.Second
 )
 
-// witness is the release that a control is started on, or none.
-func (d *Deployment) witness() generation {
-	if g := d.fallback(d.want.release); g.release != nil && !d.want.Excludes(&g.Release) && d.want.failed == nil {
-		return g
+// witness is the release that a control is started on, or none. The last one may have had no verdict
+// itself, so it takes turns with the one before it for as long as their controls fail.
+func (q *inquiry) witness() generation {
+	d := &q.pool.deployment
+	g := d.fallback(d.want.release)
+	if g.release == nil || d.want.Excludes(&g.Release) || d.want.failed != nil {
+		return generation{}
 	}
-	return generation{}
+	if older := d.fallbacks[0]; g == q.failedLast && d.canRun(older) && !d.want.Excludes(&older.Release) {
+		return older
+	}
+	return g
+}
+
+// comparesCrashes reports whether a control could outlive a crash. Under OneForAll, it stops with the rest.
+func (q *inquiry) comparesCrashes() bool {
+	return q.witness().release != nil && !q.pool.want().OneForAll
 }
 
 // follow begins anew if the wanted release has another probation than before, or none.
@@ -65,7 +77,7 @@ func (q *inquiry) follow() {
 		return
 	}
 	q.dismissControl()
-	q.of, q.doubt, q.score, q.crashing, q.retryAt = pr, noDoubt, 0, -1, 0
+	q.of, q.doubt, q.score, q.crashing, q.retryAt, q.failedLast = pr, noDoubt, 0, -1, 0, generation{}
 	if pr == nil {
 		return
 	}
@@ -78,7 +90,7 @@ func (q *inquiry) follow() {
 
 // noteCrashes raises a doubt one crash before the last that Attempts allows, so that the control is up by then.
 func (q *inquiry) noteCrashes(slot, crashes int) {
-	if d := &q.pool.deployment; crashes > 0 && crashes >= d.want.Attempts-1 && d.witness().release != nil {
+	if crashes > 0 && crashes >= q.pool.want().Attempts-1 && q.comparesCrashes() {
 		q.crashing = slot
 	}
 }
@@ -139,7 +151,7 @@ func (q *inquiry) reviewControl() {
 	p, d, m := q.pool, &q.pool.deployment, q.control
 	var g generation
 	if q.doubt == graveDoubt && !p.swarm.HandingOver() {
-		g = d.witness()
+		g = q.witness()
 	}
 	switch {
 	case m != nil && m.generation != g:
@@ -159,14 +171,18 @@ func (q *inquiry) reviewControl() {
 // compare leaves out the control's first seconds, which may be the last of an outage or a warm-up.
 func (q *inquiry) compare(control *member) {
 	p := q.pool
-	w := p.work(control.ID())
+	w := control.work()
 	switch {
 	case p.swarm.Now < control.warmAt():
-	case control.scrutiny == scrutinyWarming || fails(w.Weight):
+	case control.scrutiny == scrutinyWarming:
+		control.weigh(scrutinyWeighed)
+	case fails(w.Weight):
+		q.failedLast = control.generation
 		control.weigh(scrutinyWeighed)
 	case q.score >= graveScore && blames(w.Rivals, w.Weight):
 		f := control.slot.failure(1, workFailed(w.Rivals, w.Weight, "a child of the old release", p.work(0).LastFailure))
 		f.Probation = true
+		p.deployment.preferFallback(control.generation)
 		p.deployment.failProbation(f)
 		q.follow()
 	case clears(w.Rivals, w.Weight, 5*cleanRun): // both releases fail so much of this work
@@ -178,9 +194,8 @@ func (q *inquiry) compare(control *member) {
 // hearCrash takes the crash of a child of the wanted release, with which that would have failed its
 // probation if f is set. It returns f if it has.
 func (q *inquiry) hearCrash(m *member, crashes int, f *step.Failure) *step.Failure {
-	d := &q.pool.deployment
 	q.follow()
-	if q.of == nil || d.witness().release == nil || f != nil && f.Cause.Kind == step.CauseFinal {
+	if q.of == nil || !q.comparesCrashes() || f != nil && f.Cause.Kind == step.CauseFinal {
 		return f
 	}
 	if q.noteCrashes(m.slot.n, crashes); f != nil {
@@ -188,14 +203,15 @@ func (q *inquiry) hearCrash(m *member, crashes int, f *step.Failure) *step.Failu
 	}
 	// The control has lived through all that the child has.
 	c := q.control
-	if c.serving() && c.Age() >= m.Age()+c.Settle && q.pool.swarm.Now >= c.ReadyAt().Add(c.Settle) && !fails(q.pool.work(c.ID()).Weight) {
+	if f != nil && c.serving() && c.Age() >= m.Age()+c.Settle && q.pool.swarm.Now >= c.ReadyAt().Add(c.Settle) && !fails(c.work().Weight) {
+		q.pool.deployment.preferFallback(c.generation)
 		return f
 	}
 	return nil
 }
 
 func (q *inquiry) dismissControl() {
-	if q.control.inService() {
+	if q.control != nil {
 		q.control.dismiss(stopControl)
 	}
 }
@@ -203,7 +219,7 @@ func (q *inquiry) dismissControl() {
 // controlEnded follows its exit. If it has failed, that acquits nobody.
 func (q *inquiry) controlEnded() {
 	if !q.control.Asked() {
-		q.retryAt, q.bothFail = q.pool.swarm.Now.Add(controlPause), true
+		q.retryAt, q.bothFail, q.failedLast = q.pool.swarm.Now.Add(controlPause), true, q.control.generation
 	}
 	q.control = nil
 }
@@ -211,7 +227,7 @@ func (q *inquiry) controlEnded() {
 // mayServe is for a pool on demand whose start has failed. It reports whether its callers are to wait
 // for a control, and not be turned away.
 func (q *inquiry) mayServe() bool {
-	g := q.pool.deployment.witness()
+	g := q.witness()
 	expected := q.of != nil && q.crashing >= 0 && g.release != nil && !q.bothFail && !q.pool.swarm.HandingOver() && q.pool.gate(g).hold == open
 	q.bothFail = false
 	return expected || q.control.inService()
@@ -238,6 +254,7 @@ func (q *inquiry) promoteControl() {
 	m.slot.left = slices.DeleteFunc(m.slot.left, func(other *member) bool { return other == m })
 	q.control, m.role, m.scrutiny = nil, roleTrial, scrutinyNone
 	m.Emit(step.Promoted)
+	m.Arm()
 }
 
 // leaveUnproved ends a probation that has come to no result. The release stays.

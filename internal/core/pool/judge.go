@@ -94,8 +94,17 @@ func (p *Pool) work(child step.ChildID) step.Work {
 }
 
 func (m *member) weigh(then scrutiny) {
-	m.scrutiny = then
+	m.scrutiny, m.weighedAt = then, m.slot.pool.swarm.Now
 	m.Weigh()
+}
+
+// work is the evidence on the child. The driver learns only after the step that a comparison has begun anew.
+func (m *member) work() step.Work {
+	w := m.slot.pool.work(m.ID())
+	if m.scrutiny != scrutinyNone && m.weighedAt == m.slot.pool.swarm.Now {
+		w.Weight, w.Rivals = step.Tally{}, step.Tally{}
+	}
+	return w
 }
 
 func (m *member) warmAt() step.Instant { return m.ReadyAt().Add(max(warmUp, m.Settle)) }
@@ -109,10 +118,9 @@ func (m *member) passes() bool {
 		return false
 	}
 	p := m.slot.pool
-	now, w := p.swarm.Now, p.work(m.ID())
+	now, w := p.swarm.Now, m.work()
 	if m.scrutiny == scrutinyNone && w.HasRivals && (w.Own.Failed > 0 || hangs(&w)) {
 		m.weigh(scrutinyWarming)
-		w.Weight, w.Rivals = step.Tally{}, step.Tally{}
 	}
 	limit := m.ReadyTimeout
 	if limit == 0 {
@@ -168,7 +176,7 @@ func (m *member) WorkFailed() {
 		m.standing = nil
 		return
 	}
-	now, w := p.swarm.Now, p.work(m.ID())
+	now, w := p.swarm.Now, m.work()
 	if st := m.standing; st != nil {
 		own, siblings := w.Own.Since(st.own), w.Trusted.Since(st.all)
 		siblings = siblings.Since(own)

@@ -14,8 +14,9 @@ type member struct {
 	slot *slot
 	role role
 
-	scrutiny scrutiny
-	standing *standing // nil until a lease on it has failed
+	scrutiny  scrutiny
+	weighedAt step.Instant
+	standing  *standing // nil until a lease on it has failed
 }
 
 // role is what a child's exit means to its slot.

@@ -92,6 +92,13 @@ func (d *Deployment) fallback(r *release) generation {
 	return generation{}
 }
 
+// preferFallback forgets those that are newer than one which is seen to work.
+func (d *Deployment) preferFallback(g generation) {
+	if i := slices.Index(d.fallbacks, g); i >= 0 {
+		d.fallbacks = d.fallbacks[:i+1]
+	}
+}
+
 func (d *Deployment) canRun(g generation) bool {
 	return g.release != nil && !g.Lost && d.pool.set.host.Plan.Admits(d.pool, &g.Release)
 }

@@ -94,6 +94,12 @@ func (d *Deployment) Reaffirm(call *step.Call) {
 		p.scale(size, call)
 	}
 	if p.dormant() { // there is nothing to report on until the next caller has had it tried again
+		if d.unmended != nil {
+			for _, s := range p.wantedSlots() {
+				s.target = d.want
+				s.touch()
+			}
+		}
 		d.unmended, d.want.failed = nil, nil
 	}
 	switch {

@@ -14,6 +14,8 @@ import (
 //
 //	running ◄──────────────────┐
 //	   ├──► regroupDue ◄──► regrouping
+//	   │        ▲▼
+//	   │    bothDue    ◄──► both ──► parked
 //	   ├──► parkDue    ◄──► parked ──► running, in this program or the next
 //	   ├──► removeDue  ◄──► removing ──► gone
 //	   └──► stopDue    ◄──► stopping
@@ -25,6 +27,8 @@ const (
 	regrouping
 	parkDue
 	parked
+	bothDue // a handover has overtaken a regroup, which goes on if that fails
+	both
 	removeDue
 	removing
 	stopDue
@@ -43,6 +47,8 @@ var windDowns = [...]struct {
 	regrouping: {regroupDue, regrouping, stopRegroup, false},
 	parkDue:    {parkDue, parked, stopHandover, false},
 	parked:     {parkDue, parked, stopHandover, false},
+	bothDue:    {bothDue, both, stopHandover, false},
+	both:       {bothDue, both, stopHandover, false},
 	removeDue:  {removeDue, removing, stopRemoved, true},
 	removing:   {removeDue, removing, stopRemoved, true},
 	stopDue:    {stopDue, stopping, stopShutdown, true},
@@ -55,7 +61,7 @@ func (p *Pool) windingDown() bool { return p.phase != running }
 // Ending reports whether the pool winds down for good.
 func (p *Pool) Ending() bool { return windDowns[p.phase].final }
 
-func (p *Pool) parking() bool { return windDowns[p.phase].due == parkDue }
+func (p *Pool) parking() bool { return windDowns[p.phase].reason == stopHandover }
 
 // halted reports whether the pool winds down, and has told its children.
 func (p *Pool) halted() bool { return p.windingDown() && p.phase == windDowns[p.phase].halted }
@@ -76,9 +82,32 @@ func (p *Pool) windDown() {
 	switch {
 	case p.phase == removing:
 		p.forget()
-	case p.phase == regrouping && p.timer.At() == step.Never && (p.links.unmet(p.want()) == nil || p.deployment.onlyOldMayStart()):
+	case p.phase == both:
+		p.emit(step.Regrouped)
+		p.phase = parked
+	case p.phase == regrouping && p.timer.At() == step.Never && (p.dormant() || p.links.unmet(p.want()) == nil || p.deployment.onlyOldMayStart()):
 		// Waiting for its needs lets a finished task pass a regroup on to its dependants.
-		p.endRegroup()
+		p.emit(step.Regrouped)
+		p.endWindDown()
+	}
+}
+
+// park stops the children for a handover.
+func (p *Pool) park() {
+	due := parkDue
+	if p.windingDown() {
+		due = bothDue
+	}
+	p.hurryRegroup()
+	p.beginWindDown(due)
+	p.Touch()
+}
+
+func (p *Pool) unpark() {
+	if windDowns[p.phase].due == bothDue {
+		p.beginWindDown(regroupDue)
+	} else {
+		p.endWindDown()
 	}
 }
 
@@ -136,13 +165,20 @@ func (m *member) regroupAfter(delay time.Duration) {
 }
 
 func (p *Pool) regroup() {
-	if !p.windingDown() && !p.dormant() {
+	switch {
+	case p.dormant():
+		return
+	case !p.windingDown():
 		p.beginWindDown(regroupDue)
 		p.refresh()
 		p.links.tellDependants()
-		p.emit(step.Regrouping)
-		p.Touch()
+	case windDowns[p.phase].due == parkDue && p.group.Live() > 0:
+		p.beginWindDown(bothDue)
+	default:
+		return
 	}
+	p.emit(step.Regrouping)
+	p.Touch()
 }
 
 func (p *Pool) regroupDependants(seen map[*Pool]bool) {
@@ -157,14 +193,6 @@ func (p *Pool) regroupDependants(seen map[*Pool]bool) {
 
 // hurryRegroup ends the delay of the crash that has led to one.
 func (p *Pool) hurryRegroup() { p.swarm.Set(&p.timer, step.Never) }
-
-// endRegroup does nothing to a pool that runs.
-func (p *Pool) endRegroup() {
-	if p.windingDown() {
-		p.emit(step.Regrouped)
-		p.endWindDown()
-	}
-}
 
 // beginEnd ends all that the pool was working toward.
 func (p *Pool) beginEnd(due phase, cutShort error) {

@@ -156,6 +156,9 @@ func (e *RolloutError) story() string {
 }
 
 func (e *RolloutError) summary() string {
+	if e.Probation && errors.Is(e.Err, ErrWorkFailed) {
+		return fmt.Sprintf("the release failed its probation: %v", e.Err)
+	}
 	if e.Probation {
 		return fmt.Sprintf("slot %d failed its probation on attempt %d: %v", e.Slot, e.Attempts, e.Err)
 	}

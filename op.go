@@ -16,8 +16,7 @@ import (
 // why it will not be. The change is made whether or not anyone waits for the Op. A
 // call that is refused is also told once as a [KindRefused] event.
 type Op struct {
-	call     *step.Call // these two until a tick takes it up
-	programs []*program // of an Update or an Apply
+	*request // until a tick takes it up
 
 	// decided is closed when the Op has ended, or has joined an earlier one that will
 	// end in the same way. That one does not refer to it, so repeated calls do not pile up.
@@ -28,6 +27,11 @@ type Op struct {
 	mu       sync.Mutex
 	done     chan struct{} // made if Done is called before the Op is decided
 	follower *Op           // the first of a list of joined Ops that have such a channel; the loop's own
+}
+
+type request struct {
+	call     *step.Call
+	programs []*program // of an Update or an Apply
 }
 
 // Done returns a channel that is closed when the Op has ended.
@@ -175,7 +179,7 @@ func (s *Swarm) refuse(verb step.Verb, pool string, err error) *Op {
 
 func (s *Swarm) enqueue(call *step.Call, programs ...*program) *Op {
 	op := newOp()
-	call.Op, op.call, op.programs = step.OpID(s.numbers.Add(1)), call, programs
+	call.Op, op.request = step.OpID(s.numbers.Add(1)), &request{call, programs}
 	if !s.inbox.Call(call, op) {
 		op.end(call.Error(ErrShutdown))
 	}
@@ -188,7 +192,7 @@ func (s *Swarm) takeUp(op *Op) {
 	for _, runs := range op.programs {
 		s.programs[runs.id] = runs
 	}
-	op.call, op.programs = nil, nil
+	op.request = nil
 }
 
 func (s *Swarm) endOp(result step.Result) {

@@ -282,6 +282,9 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		k.ask(p, func(n int, _ *replayedSlot) bool { return e.Slot < 0 || e.Slot == n }, e.Slot < 0)
 	case swarm.KindRollingBack:
 		p.leaving = p.want
+		for _, s := range p.slots { // one whose replacement is of that release has no part in the rollback
+			s.madeWay = s.madeWay && (s.cur.Child == 0 || s.cur.Generation != e.Generation)
+		}
 		if e.Reason == "" {
 			k.rollBack(p, p.specs[e.Generation])
 		} else {

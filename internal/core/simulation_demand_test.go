@@ -87,7 +87,7 @@ func (k *checker) mayBeWanted(p *replayedPool, depth int) bool {
 		case d.want.job(): // the next run may come before the idle time is up
 			return d.size > 0 && (d.running || d.want.period <= 2*p.want.IdleTimeout+10*simTick)
 		default:
-			return slices.ContainsFunc(d.slots[:d.size], func(s *replayedSlot) bool { return s.rest == "" })
+			return d.rollingOut || slices.ContainsFunc(d.slots[:d.size], func(s *replayedSlot) bool { return s.rest == "" })
 		}
 	})
 }

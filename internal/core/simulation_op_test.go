@@ -20,15 +20,16 @@ type opModel struct {
 
 type opFacts struct {
 	*call
-	target    *replayedPool
-	before    uint64           // the last child from before the call
-	from      int              // the pool's size before the call
-	followers []step.OpID      // end as it does
-	file      map[string]*spec // of an Apply
-	events    int              // that it made at once
-	ended     bool
-	wakes     bool // it is the Start of a pool on demand
-	runs      bool // it waits for the run of a job
+	target           *replayedPool
+	before           uint64           // the last child from before the call
+	from             int              // the pool's size before the call
+	followers        []step.OpID      // end as it does
+	file             map[string]*spec // of an Apply
+	events           int              // that it made at once
+	ended            bool
+	asleep, standing bool // at the call, its pool was dormant, or on a release that had failed
+	wakes            bool // it is the Start of a pool on demand
+	runs             bool // it waits for the run of a job
 
 	refusal    error // what it must end with
 	mayRefuse  bool  // with an error that has no type
@@ -79,7 +80,7 @@ func (k *checker) passBookmark() {
 	gone := func(name string) bool { return k.pool(name) == nil || k.pool(name).removing }
 	op.before = k.started
 	if p != nil {
-		op.from = p.size
+		op.from, op.asleep, op.standing = p.size, p.dormant, p.want.failed
 		k.reach("a call in a rollback", p.rollingBack)
 	}
 	switch {
@@ -330,7 +331,7 @@ func (k *checker) endOp(result step.Result) {
 		k.reach("a Start that fails to wake its pool", true)
 	case errors.Is(err, swarm.ErrUnproved):
 		k.reach("a release that is unproved", true)
-		op.must(op.verb == step.Verdict && (op.target.size == 0 || op.target.want.IdleTimeout > 0 || op.target.outcome == swarm.KindUnproved), "calls a release unproved that can be tried")
+		op.must(op.verb == step.Verdict && (op.target.size == 0 || op.asleep || op.target.want.IdleTimeout > 0 || op.target.outcome == swarm.KindUnproved), "calls a release unproved that can be tried")
 	case errors.Is(err, swarm.ErrRolledBack):
 		op.must(op.verb == step.Verdict && op.target.leaving != nil, "tells of a Rollback that nobody called")
 	case errors.Is(err, swarm.ErrGaveUp):

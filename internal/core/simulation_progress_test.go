@@ -191,7 +191,7 @@ func (k *checker) lag() string {
 		case p.want.IdleTimeout > 0 && !k.mayBeWanted(p, 0):
 			return "pool " + p.name + " stays awake, and nobody wants it"
 		}
-		shortLived := p.want.MaxAge > 0 && p.want.HeartbeatTimeout > 0 // a child may not live to its first heartbeat
+		shortLived := p.want.MaxAge+p.want.IdleTimeout > 0 && p.want.HeartbeatTimeout > 0 // a child may not live to its first heartbeat
 		if k.onProbation(p) && p.size > 0 && !p.hasFailedSlot() && !p.mixed && !shortLived {
 			return "pool " + p.name + " is on probation"
 		}

@@ -271,7 +271,7 @@ func (k *checker) checkVerdict(op *opFacts, result step.Result) {
 		return
 	}
 	if result.Failure != nil {
-		op.must(p.failed || p.want.failed || p.mixed, "tells of a failure that did not happen")
+		op.must(p.failed || p.want.failed || op.standing || p.mixed, "tells of a failure that did not happen")
 	} else {
 		op.must(!p.failed && !p.updating && !k.onProbation(p), "is good, and the release has not passed")
 	}

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -128,13 +129,17 @@ func TestTheJudge(t *testing.T) {
 		{"10% fail everywhere", true, func(r *request) fate { return r.failIf(r.Float64() < 0.1) }},
 		{"requests take 20 s", true, func(*request) fate { return fate{takes: 20 * time.Second} }},
 		{"they take 20 s, or fail at once", true, func(r *request) fate { return oneOf(r, failure, slices.Repeat([]fate{{takes: 20 * time.Second}}, 9)) }},
-		{"one in ten is a long poll", true, func(r *request) fate { return oneOf(r, fate{takes: time.Minute}, slices.Repeat([]fate{r.success()}, 9)) }},
+		{"one in ten is a long poll", true, func(r *request) fate {
+			return oneOf(r, fate{takes: time.Minute}, slices.Repeat([]fate{r.success()}, 9))
+		}},
 		{"a warm-up of 0.7 s", true, func(r *request) fate { return r.failIf(r.isNew && r.age < 700*time.Millisecond) }},
 		{"a warm-up of 3 s", true, func(r *request) fate { return r.failIf(r.isNew && r.age < 3*time.Second) }},
 		{"an outage", true, func(r *request) fate { return r.failIf(r.inOutage) }},
 		{"an outage in which requests hang", true, func(r *request) fate { return r.hangIf(r.inOutage) }},
 		{"a client provokes errors", true, func(r *request) fate { return r.failIf(r.fromEnemy) }},
-		{"it is five times slower", true, func(r *request) fate { return fate{takes: map[bool]time.Duration{false: time.Second, true: 5 * time.Second}[r.isNew]} }},
+		{"it is five times slower", true, func(r *request) fate {
+			return fate{takes: map[bool]time.Duration{false: time.Second, true: 5 * time.Second}[r.isNew]}
+		}},
 	} {
 		t.Run(world.name, func(t *testing.T) {
 			t.Parallel()
@@ -243,5 +248,41 @@ func TestARestartWhoseWorkFailsDoesNotPass(t *testing.T) {
 		verdict := r.Verdict("web")
 		r.serve(6*time.Minute, failWhere(func(*swarm.Child) bool { return true }))
 		assert.ErrorIs(t, verdict.Err(), swarm.ErrUnproved)
+	})
+}
+
+func TestAReleaseDoesNotPassWhileOneOfItsChildrenFailsAllItsWork(t *testing.T) {
+	var first *swarm.Child
+	for name, c := range map[string]struct {
+		fails  func(*swarm.Child) bool
+		passes bool
+	}{
+		"a recycle mends it": {func(c *swarm.Child) bool { first = cmp.Or(first, c); return c == first }, true},
+		"nothing does":       {func(c *swarm.Child) bool { return c.Version() == "2" && c.Slot() == 1 }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, one(web("1", 2, healthy)), func(t *testing.T, r *rig) {
+				r.serve(time.Second, swarm.Lease.Release)
+				require.NoError(t, r.Wait(r.Update(web("2", 2, healthy))))
+				verdict := r.Verdict("web")
+				r.serve(62*time.Second, failWhere(c.fails))
+				assert.NotEmpty(t, r.events(swarm.KindRecycling))
+				assert.False(t, ended(verdict))
+				r.serve(6*time.Minute, failWhere(c.fails))
+				require.True(t, ended(verdict))
+				assert.Equal(t, c.passes, verdict.Err() == nil, verdict.Err())
+			})
+		})
+	}
+}
+
+func TestVerdictIsAboutARestartThatFollowsARollback(t *testing.T) {
+	onRig(t, one(web("1", 1, healthy)), func(t *testing.T, r *rig) {
+		require.NoError(t, r.Wait(r.Update(web("2", 1, healthy))))
+		require.NoError(t, r.Wait(r.Rollback("web")))
+		require.ErrorIs(t, r.Wait(r.Verdict("web")), swarm.ErrRolledBack)
+		require.NoError(t, r.Wait(r.Restart("web")))
+		assert.NoError(t, r.Wait(r.Verdict("web")))
+		assert.ErrorIs(t, r.Wait(r.Update(web("2", 1, healthy))), swarm.ErrRolledBack)
 	})
 }

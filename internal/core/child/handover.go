@@ -59,7 +59,7 @@ func (ch *Child) Save() *wire.Child {
 		ID: ch.id, Generation: wire.Generation{Number: ch.place.Generation, ReleaseID: ch.place.Release.ID}, Index: ch.place.Index,
 		Phase: phaseCodes.Of(ch.phase), Stop: string(ch.stop), Runner: routineCodes.Of(ch.runner), Hook: routineCodes.Of(ch.hook),
 		StartedAt: ch.startedAt, ReadyAt: ch.readyAt, Healthy: ch.healthy, Deadline: ch.deadline, FinishBy: ch.finishBy,
-		DrainBy: ch.drainBy, RecycleAt: ch.recycleAt, Timer: wire.Timer{At: ch.timer.At()},
+		DrainBy: ch.drainBy, RecycleAt: ch.savedRecycle(), Timer: wire.Timer{At: ch.timer.At()},
 		Pulse:  wire.Pulse{Timeout: p.timeout, Last: p.last, Checks: p.checks, Stalls: p.stalls},
 		Memory: wire.Memory{Use: memoryCodes.Of(m.use), Bytes: m.bytes, Loaded: m.loaded, Inherited: m.inherited},
 		PID:    ch.pid, Note: ch.note, Cause: wire.FromCause(ch.cause),

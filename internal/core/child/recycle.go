@@ -11,8 +11,8 @@ const (
 	// loadingTime is how long after ready a child may still be loading. What it uses
 	// by then, it uses "from its start".
 	loadingTime = 10 * time.Second
-	// recycleRetry is the pause after a recycle whose replacements all failed.
-	recycleRetry = time.Minute
+	// RecycleRetry is the pause after a recycle whose replacements all failed.
+	RecycleRetry = time.Minute
 )
 
 // memory is what a child has reported, and how that stands to MaxMemory.
@@ -74,20 +74,29 @@ func (ch *Child) onMemory(bytes int64) {
 	}
 }
 
-func (ch *Child) planRecycle() {
-	ch.unfit = ""
+func (ch *Child) planRecycle() { ch.unfit, ch.recycleAt = "", ch.dueByLimits() }
+
+func (ch *Child) dueByLimits() step.Instant {
 	switch age := ch.place.Release.MaxAge; {
 	case ch.OverMemory():
-		ch.recycleAt = ch.readyAt
+		return ch.readyAt
 	case age > 0:
-		ch.recycleAt = ch.readyAt.Add(age)
+		return ch.readyAt.Add(age)
 	default:
-		ch.recycleAt = step.Never
+		return step.Never
 	}
 }
 
 // Recycle makes a ready child due, for that reason.
 func (ch *Child) Recycle(why string) { ch.unfit, ch.recycleAt = why, ch.swarm.Now }
+
+// savedRecycle leaves out what Recycle has done, since a handover carries no evidence.
+func (ch *Child) savedRecycle() step.Instant {
+	if ch.unfit != "" {
+		return ch.dueByLimits()
+	}
+	return ch.recycleAt
+}
 
 // RecycleDue reports whether the child is ready, and too old, too large or unfit.
 func (ch *Child) RecycleDue() bool { return ch.Serving() && ch.swarm.Now >= ch.recycleAt }
@@ -105,10 +114,10 @@ func (ch *Child) RecycleReason() string {
 
 // PutOffRecycle follows the failure of all the child's replacements.
 func (ch *Child) PutOffRecycle(f *step.Failure) {
-	ch.warnf("recycling failed %d times, and is put off by %v: %v", f.Attempts, recycleRetry, f.Cause)
+	ch.warnf("recycling failed %d times, and is put off by %v: %v", f.Attempts, RecycleRetry, f.Cause)
 	ch.planRecycle()
 	if ch.RecycleDue() { // or an Update has raised the limit meanwhile
-		ch.recycleAt = ch.swarm.Now.Add(recycleRetry)
+		ch.recycleAt = ch.swarm.Now.Add(RecycleRetry)
 	}
 	ch.Arm()
 }

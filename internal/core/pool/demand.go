@@ -87,14 +87,14 @@ func (d *demand) use() step.Use {
 // needed reports whether a dependant runs, or is about to.
 func (d *demand) needed() bool { return slices.ContainsFunc(d.pool.links.dependants, (*Pool).hasWork) }
 
-// hasWork reports whether the pool has a child, a slot that is to get one, or a regroup, which
+// hasWork reports whether the pool has a child, a slot that is to get one or to be replaced, or a regroup, which
 // ends only when its needs are met. One that an Apply has added has none before its turn.
 func (p *Pool) hasWork() bool {
 	if held, _ := p.set.host.Plan.Holds(p); held || p.demand() != nil && p.demand().phase == asleep {
 		return false
 	}
 	resting := p.slotsWith(traitDone) + p.slotsWith(traitFailed) + p.slotsWith(traitIdle)
-	return p.group.Live() > 0 || resting < p.size || windDowns[p.phase].due == regroupDue
+	return p.group.Live() > 0 || resting < p.size || p.slotsWith(traitMoving) > 0 || windDowns[p.phase].due == regroupDue
 }
 
 func (d *demand) settle() {

@@ -24,8 +24,9 @@ type inquiry struct {
 
 	// The score rises with each failed lease, and falls by the allowance for each that begins.
 	score, allowance float64
-	first, seen      step.Tally // of the pool's trusted children
-	crashing         int        // the slot whose crashes have raised the doubt, or -1
+	first, seen      step.Tally   // of the pool's trusted children
+	unfitUntil       step.Instant // one child has failed beside the others, which the pool's rate may not show
+	crashing         int          // the slot whose crashes have raised the doubt, or -1
 }
 
 // doubt is how a release on probation looks.
@@ -77,7 +78,8 @@ func (q *inquiry) follow() {
 		return
 	}
 	q.dismissControl()
-	q.of, q.doubt, q.score, q.crashing, q.retryAt, q.failedLast = pr, noDoubt, 0, -1, 0, generation{}
+	q.of, q.doubt, q.score, q.crashing, q.unfitUntil = pr, noDoubt, 0, -1, 0
+	q.retryAt, q.failedLast = 0, generation{}
 	if pr == nil {
 		return
 	}
@@ -94,6 +96,9 @@ func (q *inquiry) noteCrashes(slot, crashes int) {
 		q.crashing = slot
 	}
 }
+
+// hearUnfit keeps the release from passing until it has been without such a child for Probation.
+func (q *inquiry) hearUnfit() { q.unfitUntil = q.pool.swarm.Now.Add(q.pool.want().ProbationTime) }
 
 // review reports whether the release may pass, as far as the inquiry goes.
 func (q *inquiry) review() bool {
@@ -131,7 +136,8 @@ func (q *inquiry) review() bool {
 // weighWork goes by the leases since it was last called. A pool that cannot run two releases side by
 // side is judged by its crashes alone.
 func (q *inquiry) weighWork() doubt {
-	if q.pool.want().StopFirst {
+	d := &q.pool.deployment
+	if old := d.fallback(d.want.release); d.want.StopFirst || old.release != nil && d.want.Excludes(&old.Release) {
 		return noDoubt
 	}
 	all := q.pool.work(0).Trusted
@@ -140,7 +146,7 @@ func (q *inquiry) weighWork() doubt {
 	switch {
 	case q.score >= graveScore || q.score > 0 && q.doubt == graveDoubt:
 		return graveDoubt
-	case q.score >= slightScore || ever.Failed > 0 && ever.Succeeded == 0:
+	case q.score >= slightScore || ever.Failed > 0 && ever.Succeeded == 0 || q.pool.swarm.Now < q.unfitUntil:
 		return slightDoubt
 	default:
 		return noDoubt
@@ -160,12 +166,22 @@ func (q *inquiry) reviewControl() {
 		q.compare(m)
 	case m == nil && g.release != nil && p.swarm.Now >= q.retryAt && p.slotsWith(traitSurging) < d.want.Surge:
 		p.links.Link(&g.Release)
-		if s := p.slots[max(q.crashing, 0)]; p.gate(g).hold == open && s.abandoned(g) == nil {
+		if s := p.slots[max(q.crashing, 0)]; p.gate(g).hold == open && !s.excludes(g) {
 			q.control = s.launch(g, roleControl)
 			q.control.Emit(step.Starting).Reason = "control"
 			s.left = append(s.left, q.control)
 		}
 	}
+}
+
+// excludes reports whether the slot has a child that one of the generation must not run beside.
+func (s *slot) excludes(g generation) bool {
+	for m := range s.members {
+		if m.Excludes(&g.Release) {
+			return true
+		}
+	}
+	return s.abandoned(g) != nil
 }
 
 // compare leaves out the control's first seconds, which may be the last of an outage or a warm-up.

@@ -168,11 +168,11 @@ type unfit struct {
 }
 
 // WorkFailed has a child recycled that fails most of its work while its siblings succeed. A rollout
-// and a probation judge it by themselves.
+// and a control judge it by themselves.
 func (m *member) WorkFailed() {
 	p, d := m.slot.pool, &m.slot.pool.deployment
 	m.slot.touch()
-	if !m.Serving() || m.role != roleRegular || d.rollout != nil || d.want.probation != nil || p.size < 2 {
+	if !m.Serving() || m.role != roleRegular || d.rollout != nil || d.inquiry.doubt == graveDoubt || p.size < 2 {
 		m.standing = nil
 		return
 	}
@@ -181,9 +181,11 @@ func (m *member) WorkFailed() {
 		own, siblings := w.Own.Since(st.own), w.Trusted.Since(st.all)
 		siblings = siblings.Since(own)
 		if rate(own) > 0.5 && !fails(siblings) {
-			if now >= st.since.Add(warmUp) && now >= p.unfit.next && blames(own, siblings) {
-				p.unfit.note(now)
-				m.Recycle(workFailed(own, siblings, "the others", w.LastFailure).Text)
+			if now >= st.since.Add(warmUp) && blames(own, siblings) {
+				d.inquiry.hearUnfit()
+				if p.unfit.allows(now) {
+					m.Recycle(workFailed(own, siblings, "the others", w.LastFailure).Text)
+				}
 			}
 			return
 		}
@@ -191,10 +193,15 @@ func (m *member) WorkFailed() {
 	m.standing = &standing{now, w.Own, w.Trusted}
 }
 
-func (u *unfit) note(now step.Instant) {
+// allows reports whether one may be recycled now, and then begins the next pause.
+func (u *unfit) allows(now step.Instant) bool {
+	if now < u.next {
+		return false
+	}
 	if now > u.next.Add(longestRecyclePause) {
 		u.pause = 0
 	}
 	u.pause = min(max(2*u.pause, firstRecyclePause), longestRecyclePause)
 	u.next = now.Add(u.pause)
+	return true
 }

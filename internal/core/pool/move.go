@@ -191,6 +191,7 @@ func (m *member) failAttempt(why *step.Cause, giveUp bool) {
 		d.failRollout(s.failure(next.attempts, why))
 	case s.child.serving():
 		s.child.PutOffRecycle(s.failure(next.attempts, why))
+		s.pool.unfit.next = max(s.pool.unfit.next, s.pool.swarm.Now.Add(child.RecycleRetry))
 		s.cancelMove(stopFailed)
 	case giveUp:
 		s.cancelMove(stopFailed)

@@ -179,7 +179,7 @@ func (d *Deployment) failOutgoing(f *step.Failure) {
 func (d *Deployment) reviewVerdict() {
 	p := d.pool
 	switch b := p.links.blocker; {
-	case d.left != nil:
+	case d.left != nil && d.want.number < d.lastGeneration: // no Restart has followed the Rollback
 		p.waits.end(untilVerdict, d.leftError())
 	case d.verdict != nil && !d.rollout.is(goingBack):
 		p.waits.settle(untilVerdict, d.verdict)

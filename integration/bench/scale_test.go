@@ -146,3 +146,29 @@ func BenchmarkWaitReadyBesideAddAndRemove(b *testing.B) {
 		return time.Since(start)
 	})
 }
+
+// All pools of one Limit are wanted at once, and take their turns.
+func BenchmarkLimitThatAllPoolsWant(b *testing.B) {
+	work := func(n int) time.Duration {
+		pools := make([]swarm.Pool, n)
+		for i := range pools {
+			pools[i] = swarm.Pool{Name: strconv.Itoa(i), Runner: idle, IdleTimeout: time.Hour, Limit: swarm.Limit{Name: "gpu", Pools: 4}}
+		}
+		s, stop := running(b, pools...)
+		defer stop()
+		start := time.Now()
+		var callers sync.WaitGroup
+		for _, p := range pools {
+			callers.Go(func() {
+				if lease, err := s.Acquire(b.Context(), p.Name); assert.NoError(b, err) {
+					lease.Release()
+				}
+			})
+		}
+		callers.Wait()
+		return time.Since(start)
+	}
+	compare(b, 11,
+		side{"2000-pools", func() time.Duration { return work(2000) }},
+		side{"200-pools", func() time.Duration { return work(200) }})
+}

@@ -103,6 +103,9 @@ func (q *inquiry) hearUnfit() { q.unfitUntil = q.pool.swarm.Now.Add(q.pool.want(
 // review reports whether the release may pass, as far as the inquiry goes.
 func (q *inquiry) review() bool {
 	p, d := q.pool, &q.pool.deployment
+	if q.of == nil && d.want.probation == nil {
+		return true
+	}
 	q.follow()
 	p.swarm.Set(&q.timer, step.Never)
 	if q.of == nil {

@@ -117,7 +117,7 @@ func (l *Links) tellDependants() {
 
 // reviewWork tells the pools on demand that this one needs when it gets work, or has none left.
 func (l *Links) reviewWork() {
-	if l.working == l.pool.hasWork() {
+	if len(l.needs) == 0 || l.working == l.pool.hasWork() {
 		return
 	}
 	l.working = !l.working

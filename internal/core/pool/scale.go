@@ -189,6 +189,9 @@ func (p *Pool) reviveDone() {
 // trimSlots forgets the retired slots of which nothing runs.
 func (p *Pool) trimSlots() {
 	n := len(p.slots)
+	if n == p.size {
+		return
+	}
 	for n > p.size && p.slots[n-1].child == nil && p.slots[n-1].other == nil && len(p.slots[n-1].left) == 0 {
 		n--
 	}

@@ -159,8 +159,9 @@ func (set *Set) Reconcile() {
 			s := set.dirtySlots[slots]
 			s.reconcile()
 			s.dirty = false
-			s.recount()
-			s.pool.refresh()
+			if s.recount() || len(s.pool.links.needs) > 0 {
+				s.pool.refresh()
+			}
 		}
 		if pools == len(set.dirtyPools) {
 			break

@@ -114,8 +114,8 @@ func (count *tally) note(slot int, t trait, has bool) {
 }
 
 // recount brings the pool's counts in line with the slot. Nothing else changes
-// them, so they cannot drift.
-func (s *slot) recount() {
+// them, so they cannot drift. It reports whether any has changed.
+func (s *slot) recount() bool {
 	var now traits
 	p := s.pool
 	if s.satisfied() {
@@ -142,7 +142,9 @@ func (s *slot) recount() {
 		t := trait(bits.TrailingZeros16(uint16(changed)))
 		p.count.note(s.n, t, now>>t&1 == 1)
 	}
+	before := s.traits
 	s.traits = now
+	return now != before
 }
 
 func (s *slot) init(p *Pool, n int) *slot {

@@ -29,8 +29,23 @@ const (
 // child is what the proxy keeps for one, from its first request until it exits.
 type child struct {
 	*upstream.Child
-	sending  atomic.Int32 // answers that are being passed on in parts
-	mostSent atomic.Int32 // at once
+	sending    atomic.Int32 // answers that are being passed on in parts
+	mostSent   atomic.Int32 // at once
+	rechecking atomic.Bool
+}
+
+// recheck has a child crash that has stopped listening, unless it listens again in time. One that
+// drains is free to close its listener.
+func (c *child) recheck(lease swarm.Lease) {
+	if c.rechecking.Swap(true) {
+		return
+	}
+	go func() {
+		defer c.rechecking.Store(false)
+		if err := c.Recheck(lease.Draining()); err != nil {
+			lease.Child().Died(err)
+		}
+	}()
 }
 
 func (p *proxy) childOf(lease swarm.Lease) (*child, error) {
@@ -132,7 +147,12 @@ func (x *exchange) round(ctx context.Context, want upstream.Want) error {
 
 // connect gets a link to the child of the lease.
 func (x *exchange) connect(want upstream.Want) (err error) {
-	defer func() { x.hostShort = x.hostShort || errors.Is(err, upstream.ErrHostShort) }()
+	defer func() {
+		x.hostShort = x.hostShort || errors.Is(err, upstream.ErrHostShort)
+		if errors.Is(err, upstream.ErrStoppedListening) {
+			x.child.recheck(x.lease)
+		}
+	}()
 	undecided := x.upload != nil && x.upload.stage == unread
 	if x.protocol == HTTP2 || x.protocol == Auto && !x.child.OnlyHTTP1() {
 		x.link, err = x.child.HTTP2(x.out.Context, want)

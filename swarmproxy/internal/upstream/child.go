@@ -25,9 +25,10 @@ type Child struct {
 	network, address string
 	patience         time.Duration // for a request to be read
 
-	life   atomic.Uint32 // a life
-	sweeps atomic.Int64
-	opened chan struct{} // tells Keep that there is a connection
+	life     atomic.Uint32 // a life
+	sweeps   atomic.Int64
+	accepted atomic.Int64  // connections that it has taken
+	opened   chan struct{} // tells Keep that there is a connection
 
 	mu        sync.Mutex
 	conns     map[*conn]struct{}

@@ -55,12 +55,13 @@ func (c *Child) dial(ctx context.Context, want Want) (*conn, error) {
 	case isShortage(err):
 		return nil, fmt.Errorf("%w: %w", ErrHostShort, err)
 	default:
-		return nil, fmt.Errorf("%w: %w", ErrRefused, err)
+		return nil, c.refusal(err)
 	}
 }
 
 func (c *Child) adopt(s socket) *conn {
 	conn := &conn{socket: s, child: c}
+	c.accepted.Add(1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.fullSince, conn.idleSince = time.Time{}, c.sweeps.Load()

@@ -11,4 +11,6 @@ func isQuiet(uintptr) bool { return false }
 
 func isQueueFull(error) bool { return false }
 
+func isNoListener(error) bool { return false }
+
 func isShortage(error) bool { return false }

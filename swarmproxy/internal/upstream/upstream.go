@@ -15,6 +15,8 @@ var (
 	ErrBusy = errors.New("the child's listen queue is full")
 	// ErrRefused means that the child does not listen, or has taken no connection for a long time.
 	ErrRefused = errors.New("the child takes no connection")
+	// ErrStoppedListening comes with ErrRefused, if nothing listens where the child was reached before.
+	ErrStoppedListening = errors.New("the child has stopped listening")
 	// ErrHostShort means that the host has no descriptor, port or memory for a connection.
 	ErrHostShort = errors.New("the host cannot open a connection")
 	// ErrOnlyHTTP1 means that the child did not answer the greeting of HTTP/2.

@@ -146,16 +146,23 @@ func (s *site) logged() string {
 }
 
 func open(t *testing.T, o swarmproxy.Options, p swarm.Pool) *site {
-	return openBehind(t, func(h http.Handler) http.Handler { return h }, o, p)
+	return openBehind(t, noMiddleware, o, p)
 }
+
+func noMiddleware(h http.Handler) http.Handler { return h }
 
 // openBehind puts the host's middleware in front of the proxy. The proxy's store has 256 KiB of
 // memory, and 64 MiB of files.
 func openBehind(t *testing.T, middleware func(http.Handler) http.Handler, o swarmproxy.Options, p swarm.Pool) *site {
+	return openOn(t, nil, middleware, o, p)
+}
+
+// openOn gives the swarm a clock. The proxy keeps real time.
+func openOn(t *testing.T, clock swarm.Clock, middleware func(http.Handler) http.Handler, o swarmproxy.Options, p swarm.Pool) *site {
 	s := &site{t: t, store: spool.NewStore(256<<10, 64<<20)}
 	p.Name, o.Logger = "web", cmp.Or(o.Logger, slog.New(slog.NewTextHandler(s, nil)))
 	var err error
-	s.Swarm, err = swarm.New(swarm.Options{Logger: slog.New(slog.DiscardHandler)}, p)
+	s.Swarm, err = swarm.New(swarm.Options{Clock: clock, Logger: slog.New(slog.DiscardHandler)}, p)
 	require.NoError(t, err)
 	handler, err := swarmproxy.New(s.Swarm, "web", o)
 	require.NoError(t, err)

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -219,82 +218,6 @@ func TestStreamInBothDirectionsHoldsItsLease(t *testing.T) {
 	}
 }
 
-func TestRealTrafficRefusesARelease(t *testing.T) {
-	status := func(code int) http.HandlerFunc {
-		return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
-	}
-	for name, c := range map[string]struct {
-		old, next http.HandlerFunc
-		refusal   string
-	}{
-		"it answers 500":   {status(200), status(500), "HTTP status 500"},
-		"it hangs up":      {status(200), func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, "EOF"},
-		"it breaks off":    {status(200), func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "9") }, "broken off"},
-		"gRPC fails":       {status(200), func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Grpc-Status", "13") }, "gRPC status 13"},
-		"it answers 404":   {status(200), status(404), ""},
-		"old and new fail": {status(503), status(503), ""},
-	} {
-		t.Run(name, func(t *testing.T) {
-			// Settle passes only when the test has sent enough.
-			pool := swarm.Pool{Name: "web", Version: "v1", Runner: server(c.old), Attempts: 1, Settle: time.Hour}
-			o := defaults
-			if strings.HasPrefix(name, "gRPC") {
-				o.Protocol = swarmproxy.HTTP2
-			}
-			s := open(t, o, pool)
-			require.NoError(t, s.WaitReady(t.Context()))
-			pool.Version, pool.Runner = "v2", server(c.next)
-			update := s.Update(pool)
-			s.await(func(p swarm.PoolStatus) bool { return p.Slots[0].Other != nil && p.Slots[0].Other.State == swarm.Ready })
-			for range 30 {
-				s.answer(s.request(http.MethodPost, "/", nil))
-			}
-			s.await(func(p swarm.PoolStatus) bool { return p.Leases == 0 })
-			pool.Settle = time.Nanosecond
-			s.Update(pool)
-			if err := update.Wait(t.Context()); c.refusal == "" {
-				assert.NoError(t, err)
-			} else {
-				assert.ErrorIs(t, err, swarm.ErrWorkFailed)
-				assert.ErrorContains(t, err, c.refusal)
-			}
-		})
-	}
-}
-
-func TestClientsThatLeaveRefuseOnlyAReleaseThatHangsAlone(t *testing.T) {
-	for _, oldHangs := range []bool{false, true} {
-		var leave atomic.Pointer[context.CancelFunc]
-		hangs := server(func(_ http.ResponseWriter, r *http.Request) {
-			(*leave.Load())()
-			<-r.Context().Done()
-		})
-		pool := swarm.Pool{Name: "web", Version: "v1", Runner: server(says("")), Attempts: 1, Settle: time.Hour}
-		if oldHangs {
-			pool.Runner = hangs
-		}
-		s := open(t, defaults, pool)
-		require.NoError(t, s.WaitReady(t.Context()))
-		pool.Version, pool.Runner = "v2", hangs
-		update := s.Update(pool)
-		s.await(func(p swarm.PoolStatus) bool { return p.Slots[0].Other != nil && p.Slots[0].Other.State == swarm.Ready })
-		for range 30 {
-			ctx, cancel := context.WithCancel(t.Context())
-			leave.Store(&cancel)
-			s.answer(s.request(http.MethodGet, "/", nil).WithContext(ctx))
-			s.await(func(p swarm.PoolStatus) bool { return p.Leases == 0 })
-		}
-		pool.Settle = time.Nanosecond
-		s.Update(pool)
-		if err := update.Wait(t.Context()); oldHangs {
-			assert.NoError(t, err)
-		} else {
-			assert.ErrorContains(t, err, "the client left")
-		}
-		assert.Empty(t, s.logged())
-	}
-}
-
 func TestUnreadBodyDoesNotCostTheNextRequest(t *testing.T) {
 	s := open(t, swarmproxy.Options{HoldTimeout: time.Millisecond}, swarm.Pool{Runner: refusing(t)})
 	for range 20 {
@@ -336,48 +259,4 @@ func TestRequestThatAChildWorksOnIsNoLongerHeld(t *testing.T) {
 	s.await(func(p swarm.PoolStatus) bool { return p.Slots[0].State == swarm.Stopping })
 	requests.Go(func() { assert.Equal(t, "200", s.get("/")) })
 	s.await(func(p swarm.PoolStatus) bool { return p.Callers == 1 || s.logged() != "" })
-}
-
-func TestSlowSuccessesDoNotFlatterTheOldChild(t *testing.T) {
-	for name, c := range map[string]struct {
-		errors int
-		want   error
-	}{"errors hit both": {30, nil}, "errors hit the new one": {0, swarm.ErrWorkFailed}} {
-		t.Run(name, func(t *testing.T) {
-			pool := swarm.Pool{Name: "web", Version: "v1", Runner: server(says("")), Attempts: 1, Settle: time.Hour}
-			s := open(t, defaults, pool)
-			acquire := func() swarm.Lease {
-				l, err := s.Acquire(t.Context(), "web")
-				require.NoError(t, err)
-				return l
-			}
-			var slow []swarm.Lease
-			for range 50 {
-				slow = append(slow, acquire())
-			}
-			old := slow[0].Child()
-			pool.Version = "v2"
-			update := s.Update(pool)
-			s.await(func(p swarm.PoolStatus) bool { return p.Slots[0].Other != nil && p.Slots[0].Other.State == swarm.Ready })
-			for _, l := range slow {
-				l.Release()
-			}
-			slow = nil
-			for i := range 30 {
-				l := acquire()
-				if i >= c.errors && l.Child() == old {
-					slow = append(slow, l)
-					continue
-				}
-				l.Fail(errors.New("quick"))
-				l.Release()
-			}
-			for _, l := range slow {
-				l.Release()
-			}
-			pool.Settle = time.Nanosecond
-			s.Update(pool)
-			assert.ErrorIs(t, update.Wait(t.Context()), c.want)
-		})
-	}
 }

@@ -9,15 +9,19 @@ const TONES = {
     "crashed", "gave_up", "abandoned", "rollout_failed", "rollback_failed", "probation_failed", "run_failed",
     "handover_failed", "lost",
   ],
-  warn: ["dying", "killed", "warning", "regrouping", "rolling_back", "rolled_back", "run_skipped"],
+  warn: ["dying", "killed", "warning", "regrouping", "rolling_back", "rolled_back", "run_skipped", "refused", "unproved"],
   good: ["ready", "settled", "done", "rollout_done", "probation_passed", "run_done"],
   busy: [
     "rollout_started", "reconfigured", "scaled", "added", "removing", "removed", "paused", "resumed", "signaled", "recycling",
     "revived", "regrouped", "waking", "retiring", "asleep", "run_started", "handing_over", "handed_over", "shutting_down",
-    "shut_down",
+    "shut_down", "promoted", "pool_stopped", "pool_started",
   ],
 };
 const PROBLEMS = [...TONES.bad, ...TONES.warn];
+
+// These kinds do not say by themselves what they are about.
+const SUBJECTS = new Map([["refused", "call"], ["unproved", "release"], ["promoted", "control"]]);
+const wordsOf = (kind) => `${SUBJECTS.get(kind) ?? ""} ${kind.replaceAll("_", " ")}`.trimStart();
 
 // A clean exit is a problem only if a restart follows. A job has one at each run.
 const toneOf = ({ kind, delay }) => (kind === "exited" && delay ? "warn" : Object.keys(TONES).find((tone) => TONES[tone].includes(kind)));
@@ -96,7 +100,7 @@ function eventView(event) {
   return h("li", { key: event.key, class: event.tone },
     h("time", { datetime: event.time, title: event.time }, date && h("span", {}, date, " "), timeOfDay(new Date(event.time))),
     h("span", {},
-      h("b", {}, event.kind.replaceAll("_", " ")), " ",
+      h("b", {}, wordsOf(event.kind)), " ",
       list(event.pool && event.pool + (event.slot >= 0 ? `/${event.slot}` : ""), event.version, event.pid && `pid ${event.pid}`),
       shared && h("span", { class: "node" }, ` on ${event.node}`)),
     detailView(event.key, detail));

@@ -42,6 +42,7 @@ const isOutdated = (pool, slot) => !pool.rollout && !status.stopping && isBehind
 const OUTCOMES = {
   rollout_done: { tone: "", words: "was rolled out" },
   rolled_back: { tone: "warn", words: "was rolled back" },
+  unproved: { tone: "warn", words: "is unproved: it went on failing, and no earlier release was seen to do better" },
   rollout_failed: { tone: "bad", words: "failed to roll out" },
   probation_failed: { tone: "bad", words: "failed its probation" },
   rollback_failed: { tone: "bad", words: "failed, and so did its rollback" },
@@ -58,20 +59,25 @@ function hasRecovered({ ready, outdated, probation, generation, slots, last_roll
 // outcomeOf tells how a pool's last rollout ended, until the next one begins.
 function outcomeOf(pool) {
   const outcome = pool.rollout ? undefined : OUTCOMES[pool.last_rollout?.result];
+  if (outcome === OUTCOMES.rolled_back && !pool.last_rollout.error) return { ...outcome, tone: "" }; // as the host has asked
   return outcome?.tone === "bad" && hasRecovered(pool) ? { tone: "", words: `${outcome.words}, and has recovered since` } : outcome;
 }
+
+// A rollback that the host has asked for is a rollout like any other.
+const isTroubled = (rollout) => Boolean(rollout?.error || rollout?.waiting);
+const looksBad = ({ control }) => Boolean(control) && control.state !== "stopping";
 
 function poolTone(pool) {
   const worst = pool.slots.reduce((least, slot) => Math.min(least, slot.urgency), FINISHED);
   const outcome = outcomeOf(pool)?.tone;
   if (worst <= OUTDATED || outcome === "bad" || pool.job?.error) return "bad";
-  if (worst <= EXITED || outcome === "warn" || pool.rollout?.rolling_back || pool.rollout?.waiting) return "warn";
-  if (pool.job?.last_run?.error || pool.pending) return "warn";
+  if (worst <= EXITED || outcome === "warn" || isTroubled(pool.rollout) || looksBad(pool)) return "warn";
+  if (pool.job?.last_run?.error || pool.job?.waiting || pool.pending) return "warn";
   return "";
 }
 
-// A pool that is waking has callers who wait for it, as they are meant to.
-const lags = (pool) => !pool.ready && !pool.waking;
+// A pool that is waking has callers who wait for it, as they are meant to. One that is stopped is meant to be.
+const lags = (pool) => !pool.ready && !pool.waking && !pool.stopped;
 const needsAttention = (pool) => Boolean(pool.tone) || (lags(pool) && !status.stopping);
 
 function setStatus(answer) {

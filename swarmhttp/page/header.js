@@ -11,6 +11,8 @@ function health() {
   const troubled = status.pools.filter(needsAttention).length;
   if (troubled) return ["warn", `${plural(troubled, "pool")} ${troubled === 1 ? "needs" : "need"} attention`];
   if (waking) return ["busy", `${plural(waking, "pool")} waking`];
+  const stopped = status.pools.filter((pool) => pool.stopped).length;
+  if (stopped) return ["", `${plural(stopped, "pool")} stopped`];
   return ["good", "All pools ready"];
 }
 

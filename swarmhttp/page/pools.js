@@ -105,7 +105,7 @@ function progressView(name, label, value, max) {
 
 function rolloutView(pool) {
   const { moved, total, rolling_back: back, error, waiting } = pool.rollout;
-  return h("div", { class: back || waiting ? "warn" : "busy" },
+  return h("div", { class: isTroubled(pool.rollout) ? "warn" : "busy" },
     progressView("rollout", `${back ? "Rolling back" : "Rolling out"}: ${moved} of ${total}`, moved, total),
     reasonView(`wait of ${poolKey(pool)}`, waiting && `Waiting: ${waiting}`),
     reasonView(`rollout of ${poolKey(pool)}`, error));
@@ -125,12 +125,22 @@ function probationView({ probation: { passed }, size }) {
   return h("div", { class: "busy" }, progressView("probation", `On probation: ${passed} of ${size} passed`, passed, size));
 }
 
+function controlView(pool) {
+  const { control } = pool;
+  const facts = list(release(shortVersion(control.version, pool.version), control.generation), control.pid && `pid ${control.pid}`, notesOf(control));
+  return h("div", { class: classes("control", looksBad(pool) ? "warn" : "quiet") },
+    reasonView(`control of ${poolKey(pool)}`,
+      `${looksBad(pool) ? "This release looks bad. " : ""}A control of the old release is ${control.state}: ${facts}`));
+}
+
 function jobView(pool) {
-  const { running, last_run: last, next_run: next, error } = pool.job;
+  const { running, waiting, last_run: last, next_run: next, error } = pool.job;
   const left = next && Math.ceil(-since(next) / 1000) * 1000;
   const at = (time) => h("time", { datetime: time, title: time }, `${dateOf(time, status.now)} ${timeOfDay(new Date(time))}`.trim());
   return [
-    running && h("p", { class: "reason running busy" }, `Running for ${duration(since(running))}`),
+    waiting && h("div", { class: "waiting-run warn" },
+      reasonView(`wait of the run of ${poolKey(pool)}`, `Waiting to run for ${duration(since(running))}: ${waiting}`)),
+    running && !waiting && h("p", { class: "reason running busy" }, `Running for ${duration(since(running))}`),
     h("div", { class: classes("last-run", last?.error ? "warn" : "quiet") },
       h("p", { class: "reason" }, last
         ? ["Last run: ", at(last.started), `, ${last.error ? "failed" : "succeeded"} after ${duration(Date.parse(last.ended) - Date.parse(last.started))}`]
@@ -142,10 +152,15 @@ function jobView(pool) {
   ];
 }
 
-// The cells come before all that changes in height, so they stay under the pointer.
-function poolView(pool) {
+function summaryOf(pool) {
+  if (pool.job?.running) return pool.job.waiting ? "waiting" : "running";
   const count = (state) => pool.slots.filter((slot) => slot.state === state).length;
   const finished = ["ready", "done", "asleep", "scheduled"].find((state) => count(state) > 0) ?? "ready";
+  return `${count(finished)} of ${pool.size} ${finished}`;
+}
+
+// The cells come before all that changes in height, so they stay under the pointer.
+function poolView(pool) {
   return h("section", { key: poolKey(pool), id: `pool-${pool.index}`, class: pool.tone, tabindex: -1 },
     h("div", { class: "title" },
       h("h2", {}, pool.name),
@@ -154,7 +169,7 @@ function poolView(pool) {
         leasesOf(pool), pool.callers && `${plural(pool.callers, "caller")} waiting`)),
       pool.paused && h("span", { class: "badge warn" }, "paused"),
       pool.removing && h("span", { class: "badge busy" }, "removing"),
-      h("span", { class: "count" }, pool.job?.running ? "running" : `${count(finished)} of ${pool.size} ${finished}`)),
+      pool.stopped ? h("span", { class: "badge quiet stopped" }, "stopped") : h("span", { class: "count" }, summaryOf(pool))),
     pool.slots.length > ROWS && pool.slots.length <= MAX_CELLS &&
       h("div", { class: classes("cells", pool.slots.length > 100 && "many") }, pool.slots.map((slot) => cellView(pool, slot))),
     reasonView(`reason of ${poolKey(pool)}`, pool.reason),
@@ -162,7 +177,8 @@ function poolView(pool) {
     pool.job && jobView(pool),
     pool.rollout && rolloutView(pool),
     outcomeOf(pool) && outcomeView(pool),
-    pool.probation && !pool.asleep && probationView(pool),
+    pool.probation && !pool.asleep && !pool.stopped && probationView(pool),
+    pool.control && controlView(pool),
     tableView(pool));
 }
 

@@ -87,3 +87,18 @@ func get(url string) (string, error) {
 	body, err := io.ReadAll(response.Body)
 	return string(body), err
 }
+
+// keepAsking sends one request after another, whatever becomes of them. stop waits for the last.
+func keepAsking(url string) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
+			_, _ = get(url)
+		}
+	})
+	return func() {
+		cancel()
+		asking.Wait()
+	}
+}

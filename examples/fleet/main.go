@@ -169,13 +169,14 @@ func (f *fleet) fragileRelease(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	fmt.Printf("   Update has returned nil. Now someone asks for %s, again and again.\n", fatalPath)
-	for f.swarm.Summary().Pools[0].Version == fragileVersion {
-		if _, err := get("http://" + f.listener.Addr().String() + fatalPath); err == nil {
-			return errors.New("the fragile release did not crash")
-		}
-		if err := f.narrator.until(ctx, swarm.KindCrashed); err != nil {
-			return err
-		}
+	stop := keepAsking("http://" + f.listener.Addr().String() + fatalPath)
+	err := f.narrator.until(ctx, swarm.KindProbationFailed, swarm.KindProbationPassed, swarm.KindUnproved)
+	stop()
+	if err != nil {
+		return err
+	}
+	if f.swarm.Summary().Pools[0].Version == fragileVersion {
+		return errors.New("the fragile release was kept")
 	}
 	return f.underLoad(func() error {
 		if err := f.narrator.until(ctx, swarm.KindRolledBack, swarm.KindRollbackFailed); err != nil {

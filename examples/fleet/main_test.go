@@ -37,9 +37,10 @@ func TestTheWholeStory(t *testing.T) {
 	p.Await(`Update returned: .*attempt 3: exit code 1; rolled back`)
 	p.Await(`requests: \d+ answered by v2, 0 failed`)
 	p.Await(`every slot runs v4`)
-	p.Await(`v4 has failed its probation: slot \d crashed 3 times`)
+	p.Await(`one worker of v2 starts beside it as a control`)
+	p.Await(`v4 has failed its probation: slot \d crashed \d+ times`)
 	p.Await(`the pool is on v2`)
-	p.Await(`Verdict returned: .*probation on attempt 3: exit code 2; rolled back`)
+	p.Await(`Verdict returned: .*probation on attempt \d+: exit code 2; rolled back`)
 	p.Await(`In all: \d+ requests, 0 failed. \d+ processes started, 0 left over`)
 	assert.Zero(t, p.Wait())
 }

@@ -41,6 +41,13 @@ func (n *narrator) until(ctx context.Context, kinds ...swarm.Kind) error {
 func describe(e swarm.Event) string {
 	child := fmt.Sprintf("slot %d  %s (pid %d)", e.Slot, e.Version, e.PID)
 	switch e.Kind {
+	case swarm.KindStarting:
+		if e.Reason == "control" {
+			return fmt.Sprintf("the release looks bad, so one worker of %s starts beside it as a control", e.Version)
+		}
+		return ""
+	case swarm.KindPromoted:
+		return child + " was the control, and stays"
 	case swarm.KindReady:
 		return child + " is ready"
 	case swarm.KindStopped:

@@ -35,7 +35,7 @@ func (c *Child) refusal(cause error) error {
 
 // Recheck follows ErrStoppedListening. It tries the child by itself, so that the result does not depend
 // on how many requests come. It returns an error if the child goes on refusing for 5 s, and nil once it
-// listens again or stop is closed.
+// takes a connection or stop is closed.
 func (c *Child) Recheck(stop <-chan struct{}) error {
 	accepted := c.accepted.Load()
 	excused := func() bool { return c.accepted.Load() != accepted || c.life.Load() != serving || chans.Closed(stop) }
@@ -54,8 +54,11 @@ func (c *Child) Recheck(stop <-chan struct{}) error {
 			return nil
 		case isShortage(err): // it shows nothing about the child
 			continue
-		case !isNoListener(err), excused():
+		case excused():
 			return nil
+		case !isNoListener(err): // its queue is full, or the host has stalled in the middle of the dial
+			refused = 0
+			continue
 		case fullQueueRefuses && c.hasConns(): // they may be what fills its queue
 			continue
 		}

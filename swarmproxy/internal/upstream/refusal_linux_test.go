@@ -66,15 +66,18 @@ func TestRecheck(t *testing.T) {
 			require.NoError(t, try(t, c))
 			require.NoError(t, l.Close())
 		}, -1},
-		"its queue is full": {func(t *testing.T, c *Child, _ func()) {
-			raw, err := listenFor(t, c).SyscallConn()
+		"its queue is full for a minute, and the count begins anew": {func(t *testing.T, c *Child, _ func()) {
+			l := listenFor(t, c)
+			raw, err := l.SyscallConn()
 			require.NoError(t, err)
 			require.NoError(t, raw.Control(func(fd uintptr) { require.NoError(t, syscall.Listen(int(fd), 0)) }))
 			other, err := net.Dial("unix", c.address)
 			require.NoError(t, err)
 			t.Cleanup(func() { other.Close() })
 			require.ErrorIs(t, try(t, c), ErrBusy)
-		}, -1},
+			time.Sleep(time.Minute)
+			require.NoError(t, l.Close())
+		}, time.Minute + longestRefusal - recheckPeriod},
 		"the host has no descriptor for a minute": {func(t *testing.T, _ *Child, _ func()) {
 			var limit syscall.Rlimit
 			require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))

@@ -5,6 +5,8 @@ package upstream
 import (
 	"errors"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // dropIfPending ends a handshake that the listener has not answered.
@@ -13,7 +15,7 @@ func dropIfPending(socket syscall.RawConn) (found handshake) {
 		switch local, _ := syscall.Getsockname(int(fd)); {
 		case portOf(local) == 0:
 			found = notBegun
-		case !isConnected(int(fd)):
+		case isPending(int(fd)):
 			// Linux gives up here and now, so that the connection is not made before the socket is closed.
 			_ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR)
 			found = dropped
@@ -32,9 +34,14 @@ func portOf(a syscall.Sockaddr) int {
 	return 0
 }
 
-func isConnected(fd int) bool {
-	_, err := syscall.Getpeername(fd)
-	return err == nil
+// isPending is false for a handshake that has been refused, too. Its error is left for the dial to read.
+func isPending(fd int) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
+		if !errors.Is(err, syscall.EINTR) {
+			return ready == 0
+		}
+	}
 }
 
 // isQuiet reports whether a socket is open, and has nothing to read.

@@ -101,7 +101,7 @@ func (e *PanicError) Unwrap() error {
 // or on probation, or when the run of a job that it waited for has failed.
 type RolloutError struct {
 	Pool     string
-	Slot     int
+	Slot     int   // -1 if the work of the whole pool failed its probation
 	Attempts int   // how often the slot failed
 	Err      error // why it failed the last time
 	// Probation is true if the rollout had ended, and the slot failed on probation.
@@ -156,7 +156,7 @@ func (e *RolloutError) story() string {
 }
 
 func (e *RolloutError) summary() string {
-	if e.Probation && errors.Is(e.Err, ErrWorkFailed) {
+	if e.Slot < 0 {
 		return fmt.Sprintf("the release failed its probation: %v", e.Err)
 	}
 	if e.Probation {

@@ -160,6 +160,10 @@ func (e *Event) level() slog.Level {
 		if e.Delay > 0 {
 			return slog.LevelWarn
 		}
+	case KindStarting:
+		if e.Reason != "" { // a control
+			return slog.LevelInfo
+		}
 	case KindShuttingDown:
 		if e.Error != "" {
 			return slog.LevelError

@@ -75,7 +75,7 @@ func (l Lease) Fail(cause error) {
 
 // Answered reports that the child has begun to answer, for work that goes on after
 // that, such as a stream. During a rollout or a probation, a lease counts as failed
-// if it has had no answer for ten times as long as the slowest take, and for 5 s.
+// if it goes unanswered far longer than the old release's do.
 func (l Lease) Answered() {
 	if l.held != nil {
 		l.held.Answered()

@@ -91,7 +91,7 @@ type RolloutStatus struct {
 	Total       int    `json:"total"`
 	RollingBack bool   `json:"rolling_back,omitempty"`
 	Error       string `json:"error,omitempty"`   // the failure that led to the rollback
-	Waiting     string `json:"waiting,omitempty"` // why it can start no child
+	Waiting     string `json:"waiting,omitempty"` // why it does not go on
 }
 
 // ProbationStatus is the progress of a release that is on probation.
@@ -206,6 +206,9 @@ func (s *Swarm) status(slotsOf func(*core.Core, *pool.Pool, step.Instant) []Slot
 
 func (p *PoolStatus) countLeases(r *lease.Router[*Child]) {
 	p.Leases, p.Callers = r.Counts()
+	if c := p.Control; c != nil {
+		c.Leases = r.OpenOn(step.ChildID(c.Child))
+	}
 	for i := range p.Slots {
 		for _, c := range [...]*ChildStatus{&p.Slots[i].ChildStatus, p.Slots[i].Other} {
 			if c != nil {

@@ -19,6 +19,7 @@ const batch = 10
 type record struct {
 	own, weight, rivals step.Tally
 	streak              int
+	loaded              bool // it has a share
 	weighed             bool
 	weighedAt           instant // when weight and rivals began anew
 }
@@ -53,7 +54,7 @@ func (w *world) count(o *offer) {
 		r.oldStreak = (r.oldStreak + batch) * int(n.Failed/batch)
 	}
 	for _, other := range w.offers {
-		if other.router == r && other.weighed && other.child.generation != o.child.generation {
+		if other.router == r && other.weighed && (other.loaded || other.child.generation != o.child.generation) {
 			other.rivals.Add(n)
 		}
 	}
@@ -132,8 +133,7 @@ func (k *checker) checkPassed(ch *childFacts) {
 // checkUnfit is for a child that is recycled for its work.
 func (k *checker) checkUnfit(ch *childFacts) {
 	k.reach("a child that is recycled for its work", true)
-	own, all := k.recordOf(ch).own, k.market.routers[ch.pool.name].trusted
-	ch.must(own.Failed >= 5 && all.Succeeded >= 5, "is recycled for its work, and no other was seen to do better")
+	ch.must(k.recordOf(ch).own.Failed >= 5 && k.market.routers[ch.pool.name].trusted.Succeeded >= 5, "is recycled for its work, and no other was seen to do better")
 }
 
 func (k *checker) startControl(ch *childFacts) {
@@ -175,7 +175,7 @@ func (k *checker) checkBlame(p *replayedPool, e *swarm.Event) {
 	k.must(k.onProbation(p) && e.Generation == p.generation && p.control.State == swarm.Ready, "work fails a probation without a control")
 	control := k.children[p.control.Child-1]
 	r := k.recordOf(control)
-	k.must(r.warm(control) && worse(r.rivals, r.weight), "work fails a probation, and the control was not seen to do better")
+	k.must(r.warm(control) && r.weight.Succeeded > r.weight.Failed && (r.loaded || worse(r.rivals, r.weight)), "work fails a probation, and the control was not seen to do better")
 	p.failRelease()
 }
 

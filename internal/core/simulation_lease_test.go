@@ -161,7 +161,7 @@ func (w *world) route() {
 			o.tried, o.weighed = false, false
 		case step.RouteWeigh:
 			k.must(o != nil && o.withdrawnAt == never, "a child is weighed that is not offered")
-			o.weighed, o.weighedAt, o.weight, o.rivals = true, w.now, step.Tally{}, step.Tally{}
+			o.weighed, o.loaded, o.weighedAt, o.weight, o.rivals = true, route.Share > 0, w.now, step.Tally{}, step.Tally{}
 		case step.RouteWatch:
 			r.watched, r.oldStreak = route.Generation, 0
 		case step.RouteWithdraw:

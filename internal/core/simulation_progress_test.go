@@ -227,7 +227,7 @@ func (k *checker) recovered(c *driver) {
 		op.must(op.verb == step.Verdict && k.onProbation(op.target), "never ends")
 	}
 	for _, ch := range k.present {
-		if ch.state != swarm.Ready || ch.heartbeat > 0 || ch.spec.MaxAge > 0 || ch.overLimit || ch.trial && !k.hasSettled(ch) {
+		if ch.state != swarm.Ready || ch.heartbeat > 0 || ch.spec.MaxAge > 0 || ch.overLimit || k.recordOf(ch).weighed || ch.trial && !k.hasSettled(ch) {
 			return
 		}
 	}

@@ -189,7 +189,7 @@ func (k *checker) passProbation(p *replayedPool) {
 }
 
 func (k *checker) failProbation(p *replayedPool, e *swarm.Event) {
-	if forWork(e.Error) && e.Count == 1 && (k.crashed == nil || !k.crashed.condemned) {
+	if e.Slot < 0 {
 		k.checkBlame(p, e)
 		return
 	}

@@ -7,17 +7,10 @@ import (
 	"github.com/swarm/swarm/internal/core/step"
 )
 
-// This file counts how the work goes. Reading the clock costs as much as the rest of a lease, so only
-// while the core watches the pool does every lease get a time.
+// This file counts how the work goes, and gives a child that is being weighed its share of it.
 
 const (
-	// sampleEvery is how many leases there are for each that shows how long answers take. The first
-	// so many are all timed.
-	sampleEvery = 16
-	// A lease has failed when it has had no answer for overdueFactor times as long as the slowest
-	// answers take, and for leastOverdue.
-	overdueFactor, leastOverdue = 10, 5 * time.Second
-	// A child that is being weighed gets one lease in each pace at most.
+	// A child that is being weighed with no share gets one lease in each pace at most, on average.
 	pace = 200 * time.Millisecond
 	// alarmEvery is how often the failures of one child may wake the loop.
 	alarmEvery = time.Second
@@ -30,11 +23,9 @@ type evidence[C any] struct {
 	trusted   step.Tally // of the children that are neither on trial nor weighed
 	oldStreak int        // failures in a row, on those of another generation than the watched one
 
-	slowest     time.Duration // of the answers lately; a watched generation sets it only if no other has
-	samples     int
 	lastFailure string
 
-	first, last *Lease[C] // the timed leases that have no answer or result, the oldest first
+	waits waits[C]
 }
 
 // record is the evidence on one child.
@@ -42,55 +33,39 @@ type record struct {
 	own         step.Tally
 	streak      int // successes in a row
 	lastFailure string
-	unanswered  int // of its leases in evidence's list
 	alarmAt     step.Instant
+
+	unanswered int    // of its leases that are listed
+	silentFrom uint64 // the router's last lease at the child's last answer
+	silent     int    // its leases since
 
 	// While it is weighed, these count the leases after the one numbered since.
 	since          uint64
 	weight, rivals step.Tally
+	share          float64
 	nextAt         step.Instant
 }
 
 // begin follows the grant of a lease.
 func (r *Router[C]) begin(l *Lease[C]) {
 	r.count(l, step.Tally{Begun: 1})
-	if ev := &r.evidence; ev.watched != 0 || l.number%sampleEvery == 0 || l.number < sampleEvery {
-		l.timing, l.begun, l.before = listed, r.swarm.Now(), ev.last
-		if ev.last == nil {
-			ev.first = l
-		} else {
-			ev.last.after = l
-		}
-		ev.last = l
-		l.entry.unanswered++
+	if r.evidence.watched != 0 || l.number%sampleEvery == 0 || l.number < sampleEvery {
+		r.evidence.waits.list(l, r.swarm.Now())
 	}
 }
 
-func (r *Router[C]) unlist(l *Lease[C], then timing) {
-	if ev := &r.evidence; l.timing == listed {
-		if l.before == nil {
-			ev.first = l.after
-		} else {
-			l.before.after = l.after
-		}
-		if l.after == nil {
-			ev.last = l.before
-		} else {
-			l.after.before = l.before
-		}
-		l.before, l.after = nil, nil
-		l.entry.unanswered--
-	}
-	l.timing = then
-}
-
-// answer notes how long a lease has waited for one.
+// answer follows the start of one, or the lease's success.
 func (r *Router[C]) answer(l *Lease[C]) {
-	if ev := &r.evidence; l.timing != untimed && (l.entry.generation != ev.watched || ev.samples < sampleEvery) {
-		ev.samples++
-		ev.slowest = max(ev.slowest-ev.slowest/64, time.Duration(r.swarm.Now()-l.begun))
+	ev, e := &r.evidence, l.entry
+	e.silentFrom, e.silent = r.grants, 0
+	if l.timing != untimed {
+		ev.waits.note(l, r.swarm.Now(), e.generation != ev.watched && l.trusted)
 	}
-	r.unlist(l, untimed)
+}
+
+func (r *Router[C]) watch(generation int) {
+	r.evidence.watched, r.evidence.oldStreak = generation, 0
+	r.evidence.waits.begin(r.swarm.Now())
 }
 
 // settle counts the result of a lease, unless it has one. The zero result is that of a cancelled one.
@@ -140,8 +115,8 @@ func (r *Router[C]) count(l *Lease[C], n step.Tally) {
 }
 
 // weigh begins a comparison of the child with its rivals, or begins it anew.
-func (r *Router[C]) weigh(e *entry[C]) {
-	e.since, e.weight, e.rivals = r.grants, step.Tally{}, step.Tally{}
+func (r *Router[C]) weigh(e *entry[C], share float64) {
+	e.share, e.since, e.weight, e.rivals = share, r.grants, step.Tally{}, step.Tally{}
 	if e.in != nil && e.in != &r.weighed {
 		e.moveTo(&r.weighed)
 		r.weighing = append(r.weighing, e)
@@ -152,16 +127,19 @@ func (r *Router[C]) stopWeighing(e *entry[C]) {
 	r.weighing = slices.DeleteFunc(r.weighing, func(other *entry[C]) bool { return other == e })
 }
 
-// pickWeighed gives such a child half of the leases, so that a decision comes soon where they are few.
+// pickWeighed gives one that has no share half of the leases, so that a decision comes soon where they are few.
 // The pace bounds the harm where they are many, and so does its load where they take long.
 func (r *Router[C]) pickWeighed() *entry[C] {
 	now, others := r.swarm.Now(), r.trusted.size+r.tried.size
 	for _, e := range r.weighing {
-		if e.in == &r.weighed && now >= e.nextAt && e.unanswered < 10+2*r.open/(others+1) {
-			if r.random.IntN(2) == 0 {
-				return nil
+		switch {
+		case e.in != &r.weighed:
+		case e.share > 0:
+			if r.random.Float64() < e.share {
+				return e
 			}
-			e.nextAt = now.Add(pace)
+		case now >= e.nextAt && e.unanswered < 10+2*r.open/(others+1) && r.random.IntN(2) == 0:
+			e.nextAt = now.Add(time.Duration(r.random.Int64N(int64(2 * pace)))) // or it could fall in step with a client
 			return e
 		}
 	}
@@ -174,23 +152,18 @@ func (r *Router[C]) Work(child step.ChildID) step.Work {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	ev, now := &r.evidence, r.swarm.Now()
-	patience := max(overdueFactor*ev.slowest, leastOverdue)
-	for l := ev.first; ev.watched != 0 && l != nil && now >= l.begun.Add(patience); l = ev.first {
-		r.unlist(l, overdue)
-		l.entry.lastFailure = "no answer in " + patience.Round(time.Millisecond).String()
-		ev.lastFailure = l.entry.lastFailure
-		r.settle(l, step.Tally{Failed: 1})
+	if ev.watched != 0 {
+		for l, patience := range ev.waits.overdue(now) {
+			l.entry.lastFailure = "no answer in " + patience.Round(time.Millisecond).String()
+			ev.lastFailure = l.entry.lastFailure
+			r.settle(l, step.Tally{Failed: 1})
+		}
 	}
-	w := step.Work{Trusted: ev.trusted, HasRivals: r.trusted.size > 0, OldStreak: ev.oldStreak, Slowest: ev.slowest, LastFailure: ev.lastFailure}
-	e := r.entries[child]
-	if e == nil {
-		return w
-	}
-	w.Own, w.Weight, w.Rivals, w.Streak, w.LastFailure = e.own, e.weight, e.rivals, e.streak, e.lastFailure
-	for l := ev.first; e.unanswered > 0; l = l.after {
-		if l.entry == e {
-			w.Waited = time.Duration(now - l.begun)
-			break
+	w := step.Work{Trusted: ev.trusted, HasRivals: r.trusted.size > 0, OldStreak: ev.oldStreak, LastFailure: ev.lastFailure}
+	if e := r.entries[child]; e != nil {
+		w.Own, w.Weight, w.Rivals, w.Streak, w.LastFailure = e.own, e.weight, e.rivals, e.streak, e.lastFailure
+		if e.in != &r.trusted {
+			w.Slow, w.Hangs = ev.waits.on(e, now)
 		}
 	}
 	return w

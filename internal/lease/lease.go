@@ -38,7 +38,7 @@ type timing uint8
 
 const (
 	untimed timing = iota // or it has had its answer
-	listed                // in the router's evidence
+	listed                // in the router's waits
 	overdue
 )
 
@@ -51,7 +51,7 @@ func (l *Lease[C]) Fail(why string) {
 	defer l.router.mu.Unlock()
 	if l.state == stateOpen {
 		l.state, l.entry.lastFailure, l.router.evidence.lastFailure = stateFailed, why, why
-		l.router.unlist(l, untimed)
+		l.router.evidence.waits.unlist(l, untimed)
 		l.router.settle(l, step.Tally{Failed: 1})
 	}
 }
@@ -95,7 +95,7 @@ func (l *Lease[C]) end(to state, succeeded bool) {
 			r.answer(l)
 			r.settle(l, step.Tally{Succeeded: 1})
 		} else {
-			r.unlist(l, untimed)
+			r.evidence.waits.unlist(l, untimed)
 			r.settle(l, step.Tally{})
 		}
 		l.entry.addLoad(-1)

@@ -101,9 +101,9 @@ func (r *Router[C]) Apply(route step.Route, child C) {
 			r.stopWeighing(e)
 		}
 	case step.RouteWeigh:
-		r.weigh(r.entries[route.Child])
+		r.weigh(r.entries[route.Child], route.Share)
 	case step.RouteWatch:
-		r.evidence.watched, r.evidence.oldStreak = route.Generation, 0
+		r.watch(route.Generation)
 	case step.RouteWithdraw:
 		e := r.entries[route.Child]
 		if r.generations[e.generation]--; r.generations[e.generation] == 0 {

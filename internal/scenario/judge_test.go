@@ -25,7 +25,8 @@ type request struct {
 	isNew     bool          // the child is of the release that is being deployed
 	age       time.Duration // of the child
 	inOutage  bool
-	fromEnemy bool // a client that provokes errors has sent it
+	fromEnemy bool          // a client that provokes errors has sent it
+	queue     time.Duration // what it would wait, if its child did one request at a time
 }
 
 // fate is how a request ends, and after how long.
@@ -64,6 +65,7 @@ type deploy struct {
 	rate   float64       // requests a second
 	outage time.Duration // its length
 	fate   func(*request) fate
+	burst  float64 // multiplies the rate in the outage, if set
 
 	kept    bool
 	verdict error
@@ -75,21 +77,29 @@ func (d *deploy) run(t *testing.T) {
 		const lead = 30 * time.Second
 		random, born := rand.New(rand.NewPCG(d.seed, 1)), map[*swarm.Child]time.Duration{}
 		outageFrom := lead + time.Duration(random.Int64N(int64(30*time.Second))) - 5*time.Second
-		over, sent := false, 0
+		over, sent, busyUntil := false, 0, map[*swarm.Child]time.Duration{}
 		var arrive func()
 		arrive = func() {
 			if over {
 				return
 			}
-			r.Clock.AfterFunc(time.Duration(random.ExpFloat64()/d.rate*float64(time.Second)), arrive)
+			now, rate := r.elapsed(), d.rate
+			inOutage := now >= outageFrom && now < outageFrom+d.outage
+			if inOutage && d.burst > 0 {
+				rate *= d.burst
+			}
+			r.Clock.AfterFunc(time.Duration(random.ExpFloat64()/rate*float64(time.Second)), arrive)
 			lease, err := r.Acquire(endedContext(), "web")
 			require.NoError(t, err, "there is always a child")
-			c, now := lease.Child(), r.elapsed()
+			c := lease.Child()
 			if _, known := born[c]; !known {
 				born[c] = now
 			}
 			sent++
-			f := d.fate(&request{random, c.Version() == "new", now - born[c], now >= outageFrom && now < outageFrom+d.outage, sent%4 == 0})
+			f := d.fate(&request{random, c.Version() == "new", now - born[c], inOutage, sent%4 == 0, max(busyUntil[c]-now, 0)})
+			if !f.fails && f != silence {
+				busyUntil[c] = now + f.takes
+			}
 			if c.Version() == "new" && (f.fails || f == silence) {
 				d.hurt++
 			}
@@ -122,6 +132,12 @@ func TestTheJudge(t *testing.T) {
 		{"they fail after 15 s", false, func(r *request) fate { return r.failIf(r.isNew && r.age > 15*time.Second) }},
 		{"they hang", false, func(r *request) fate { return r.hangIf(r.isNew) }},
 		{"they hang after 15 s", false, func(r *request) fate { return r.hangIf(r.isNew && r.age > 15*time.Second) }},
+		{"they hang, where one in ten was a long poll", false, func(r *request) fate {
+			if !r.isNew && r.IntN(10) == 0 {
+				return fate{takes: 25 * time.Second}
+			}
+			return r.hangIf(r.isNew)
+		}},
 		{"40% more fail than the 10% everywhere", false, func(r *request) fate { return r.failIf(r.Float64() < 0.1 || r.isNew && r.Float64() < 0.4) }},
 		{"all fail, and an outage comes", false, func(r *request) fate { return r.failIf(r.isNew || r.inOutage) }},
 
@@ -132,6 +148,13 @@ func TestTheJudge(t *testing.T) {
 		{"one in ten is a long poll", true, func(r *request) fate {
 			return oneOf(r, fate{takes: time.Minute}, slices.Repeat([]fate{r.success()}, 9))
 		}},
+		{"it adds a long poll", true, func(r *request) fate {
+			if r.isNew && r.IntN(3) == 0 {
+				return fate{takes: 20 * time.Second}
+			}
+			return r.success()
+		}},
+		{"jobs take 10 minutes", true, func(*request) fate { return fate{takes: 10 * time.Minute} }},
 		{"a warm-up of 0.7 s", true, func(r *request) fate { return r.failIf(r.isNew && r.age < 700*time.Millisecond) }},
 		{"a warm-up of 3 s", true, func(r *request) fate { return r.failIf(r.isNew && r.age < 3*time.Second) }},
 		{"an outage", true, func(r *request) fate { return r.failIf(r.inOutage) }},
@@ -160,6 +183,21 @@ func TestTheJudge(t *testing.T) {
 			slices.Sort(hurt)
 			t.Logf("the new release failed %d requests at the median, and %d at most", hurt[len(hurt)/2], hurt[len(hurt)-1])
 		})
+	}
+}
+
+func TestAGoodReleaseIsNotLostToABurstThatOverloadsThePool(t *testing.T) {
+	for seed := range uint64(*deploys) {
+		slots := 1 + int(seed%5)
+		d := deploy{seed: seed, slots: slots, rate: 5 * float64(slots), outage: 20 * time.Second, burst: []float64{5, 6, 8, 16}[seed%4]}
+		d.fate = func(r *request) fate { // a child serves 20 a second, and turns away what would wait too long
+			if r.queue > 500*time.Millisecond {
+				return failure
+			}
+			return fate{takes: r.queue + 50*time.Millisecond}
+		}
+		d.run(t)
+		assert.NoError(t, d.verdict, "seed %d", seed)
 	}
 }
 
@@ -284,5 +322,110 @@ func TestVerdictIsAboutARestartThatFollowsARollback(t *testing.T) {
 		require.NoError(t, r.Wait(r.Restart("web")))
 		assert.NoError(t, r.Wait(r.Verdict("web")))
 		assert.ErrorIs(t, r.Wait(r.Update(web("2", 1, healthy))), swarm.ErrRolledBack)
+	})
+}
+
+func TestNoChildIsRecycledForAClientThatIsInStepWithTheBalancer(t *testing.T) {
+	for slots := 2; slots <= 4; slots++ {
+		for period := 2; period <= 4; period++ {
+			onRig(t, one(web("1", slots, healthy)), func(t *testing.T, r *rig) {
+				sent := 0
+				r.serve(5*time.Minute, failWhere(func(*swarm.Child) bool { sent++; return sent%period == 0 }))
+				assert.Empty(t, r.events(swarm.KindRecycling), "%d slots, every %d", slots, period)
+			})
+		}
+	}
+}
+
+func onVersion(version string) func(swarm.Lease) {
+	return failWhere(func(c *swarm.Child) bool { return c.Version() == version })
+}
+
+// deployQuietly rolls the release out while no request comes, so that only probation judges it.
+func (r *rig) deployQuietly(t *testing.T, p swarm.Pool) *swarm.Op {
+	r.serve(time.Second, swarm.Lease.Release)
+	require.NoError(t, r.Wait(r.Update(p)))
+	return r.Verdict("web")
+}
+
+func TestRollbackSkipsAReleaseThatLookedBad(t *testing.T) {
+	onRig(t, one(web("1", 2, healthy)), func(t *testing.T, r *rig) {
+		r.deployQuietly(t, web("2", 2, healthy))
+		r.serve(3*time.Second, onVersion("2"))
+		require.NotNil(t, r.pool("web").Control)
+		require.NoError(t, r.Wait(r.Update(web("3", 2, healthy))))
+		assert.Equal(t, "1", r.pool("web").Previous.Version)
+		require.NoError(t, r.Wait(r.Verdict("web")))
+		require.NoError(t, r.Wait(r.Rollback("web")))
+		assert.Equal(t, "1", r.pool("web").Version)
+	})
+}
+
+func TestAControlGoesBeforeRecycles(t *testing.T) {
+	aging := web("2", 4, healthy)
+	aging.MaxAge = 2 * time.Second
+	onRig(t, one(web("1", 4, healthy)), func(t *testing.T, r *rig) {
+		verdict := r.deployQuietly(t, aging)
+		r.serve(2*time.Minute, onVersion("2"))
+		assert.ErrorIs(t, verdict.Err(), swarm.ErrWorkFailed)
+	})
+}
+
+func TestAPoolOnDemandStaysAwakeForAComparison(t *testing.T) {
+	old, bad := web("1", 1, healthy), web("2", 1, healthy)
+	old.IdleTimeout, bad.IdleTimeout = 10*time.Second, 10*time.Second
+	onRig(t, one(old), func(t *testing.T, r *rig) {
+		require.NoError(t, r.Wait(r.Start("web")))
+		r.deployQuietly(t, bad)
+		for range 10 {
+			require.NoError(t, r.Wait(r.Start("web")))
+			r.serve(time.Second, onVersion("2"))
+			r.Advance(30 * time.Second)
+		}
+		assert.Equal(t, "1", r.pool("web").Version)
+	})
+}
+
+func TestAFewFailuresBeforeAQuietTimeDoNotKeepAReleaseFromPassing(t *testing.T) {
+	onRig(t, one(web("1", 2, healthy)), func(t *testing.T, r *rig) {
+		verdict := r.deployQuietly(t, web("2", 2, healthy))
+		r.serve(10*time.Second, swarm.Lease.Release)
+		r.serve(300*time.Millisecond, onVersion("2"))
+		assert.NoError(t, r.Wait(verdict))
+	})
+}
+
+func TestAStopFirstReleaseWhoseWorkFailsDoesNotPass(t *testing.T) {
+	bad := web("2", 2, healthy)
+	bad.StopFirst = true
+	onRig(t, one(web("1", 2, healthy)), func(t *testing.T, r *rig) {
+		verdict := r.deployQuietly(t, bad)
+		r.serve(6*time.Minute, onVersion("2"))
+		assert.ErrorIs(t, verdict.Err(), swarm.ErrUnproved)
+	})
+}
+
+func TestTheStatusSaysWhyATrialGoesOn(t *testing.T) {
+	onRig(t, one(web("1", 1, healthy)), func(t *testing.T, r *rig) {
+		r.serve(time.Second, swarm.Lease.Release)
+		r.Update(web("2", 1, healthy))
+		r.serve(3*time.Second, onVersion("2"))
+		assert.Contains(t, r.pool("web").Rollout.Waiting, "is being compared with the old children")
+	})
+}
+
+func TestLeasesThatAStalledHostHasLeftWaitingStartNoControl(t *testing.T) {
+	onRig(t, one(web("1", 1, healthy)), func(t *testing.T, r *rig) {
+		verdict := r.deployQuietly(t, web("2", 1, healthy))
+		var open []swarm.Lease
+		r.serve(2*time.Second, func(l swarm.Lease) { open = append(open, l) })
+		r.Clock.Advance(40 * time.Second)
+		r.Advance(100 * time.Millisecond)
+		for _, l := range open {
+			l.Release()
+		}
+		r.Advance(2 * time.Second)
+		assert.Nil(t, r.pool("web").Control)
+		assert.NoError(t, r.Wait(verdict))
 	})
 }

@@ -32,6 +32,7 @@ type Release struct {
 	Critical, StopFirst, RollBackLate, NoRollback, OneForAll, RestForOne bool
 
 	Record    uint8
+	Doubted   bool `json:",omitempty"`
 	Probation *Probation
 	Failure   *Failure
 }

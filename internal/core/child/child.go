@@ -160,9 +160,9 @@ func (ch *Child) Offer() {
 }
 
 // Weigh begins a comparison of its work with that of the others.
-func (ch *Child) Weigh() {
+func (ch *Child) Weigh(share float64) {
 	if ch.leased() {
-		ch.route(step.RouteWeigh)
+		ch.swarm.Route(step.Route{Change: step.RouteWeigh, Pool: ch.place.Release.Pool, Child: ch.id, Share: share})
 	}
 }
 

@@ -138,7 +138,7 @@ func (d *demand) reviewIdleness() {
 	case !d.mayRetire():
 	case left:
 		d.retire(stopIdle)
-	case d.use() != step.UseNone:
+	case d.use() != step.UseNone || p.deployment.inquiry.control.inService(): // a comparison would never end if each sleep cut it short
 		p.swarm.Set(&d.timer, p.swarm.Now.Add(timeout))
 	case p.swarm.Now < d.idleSince.Add(timeout):
 		p.swarm.Set(&d.timer, d.idleSince.Add(timeout))

@@ -42,6 +42,7 @@ type Outcome struct {
 type release struct {
 	step.Release
 	record    record
+	doubted   bool          // it has looked bad on probation, and has not passed since
 	probation *probation    // from its Update until it has passed, or is left
 	failed    *step.Failure // why it failed, if the pool had to stay on it; until it has passed after all
 }

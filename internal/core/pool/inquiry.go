@@ -19,13 +19,16 @@ type inquiry struct {
 	failedLast generation // of the controls
 	bothFail   bool       // a control has failed too, since callers were last turned away
 
-	doubt  doubt
-	endsBy step.Instant // of a doubt
+	doubt                doubt
+	lasted               time.Duration // that has, while the pool could act on it
+	reviewedAt, failedAt step.Instant  // the last is when a lease was last seen to fail
 
 	// The score rises with each failed lease, and falls by the allowance for each that begins.
 	score, allowance float64
 	first, seen      step.Tally   // of the pool's trusted children
 	unfitUntil       step.Instant // one child has failed beside the others, which the pool's rate may not show
+	blame            *step.Cause  // of the release, if the control can carry a slot's load
+	blamedAt         float64      // the traffic then
 	crashing         int          // the slot whose crashes have raised the doubt, or -1
 }
 
@@ -46,6 +49,7 @@ const (
 	doubtFactor, leastDoubt = 5, time.Minute
 	// controlPause is the time between two controls.
 	controlPause = 5 * time.Second
+	reviewEvery  = time.Second
 )
 
 // witness is the release that a control is started on, or none. The last one may have had no verdict
@@ -84,7 +88,10 @@ func (q *inquiry) follow() {
 		return
 	}
 	q.first = q.pool.work(0).Trusted
-	q.seen, q.allowance = q.first, min(rate(q.first)+leastGap, mostAllowance)
+	q.seen, q.allowance = q.first, min(rate(q.first), 0.5)+leastGap
+	if q.witness().release != nil { // a control can show that more is usual
+		q.allowance = min(q.allowance, mostAllowance)
+	}
 	for n := range q.pool.size { // crashes in the rollout, or before a handover
 		q.noteCrashes(n, pr.pending[n].crashes)
 	}
@@ -111,8 +118,7 @@ func (q *inquiry) review() bool {
 	if q.of == nil {
 		return true
 	}
-	if p.dormant() || p.size == 0 { // the time of a doubt counts anew once the pool runs
-		q.endsBy = step.Never
+	if p.dormant() || p.size == 0 {
 		return q.doubt == noDoubt
 	}
 	now, was := p.swarm.Now, q.doubt
@@ -122,38 +128,49 @@ func (q *inquiry) review() bool {
 	} else {
 		q.crashing = -1
 	}
-	if was == noDoubt || q.endsBy == step.Never {
-		q.endsBy = now.Add(max(doubtFactor*min(d.want.ProbationTime, 24*time.Hour), leastDoubt))
+	if was == noDoubt {
+		q.lasted = 0
+	} else if p.pausing == unpaused {
+		q.lasted += min(time.Duration(now-q.reviewedAt), reviewEvery) // so neither sleep nor a stall counts
 	}
-	if q.doubt != noDoubt && now >= q.endsBy {
+	q.reviewedAt = now
+	if q.doubt == graveDoubt {
+		d.want.doubted = true
+	}
+	if q.doubt != noDoubt && q.lasted/doubtFactor >= d.want.ProbationTime && q.lasted >= leastDoubt {
 		d.leaveUnproved()
 		return false
 	}
 	q.reviewControl()
 	if q.of != nil && (q.doubt != noDoubt || p.routing.on) {
-		p.swarm.Set(&q.timer, now.Add(time.Second))
+		p.swarm.Set(&q.timer, now.Add(reviewEvery))
 	}
 	return q.doubt == noDoubt && q.of != nil
 }
 
-// weighWork goes by the leases since it was last called. A pool that cannot run two releases side by
-// side is judged by its crashes alone.
+// weighWork goes by the leases since it was last called.
 func (q *inquiry) weighWork() doubt {
-	d := &q.pool.deployment
-	if old := d.fallback(d.want.release); d.want.StopFirst || old.release != nil && d.want.Excludes(&old.Release) {
-		return noDoubt
-	}
-	all := q.pool.work(0).Trusted
+	now, all := q.pool.swarm.Now, q.pool.work(0).Trusted
 	lately, ever := all.Since(q.seen), all.Since(q.first)
 	q.seen, q.score = all, min(max(0, q.score+float64(lately.Failed)-q.allowance*float64(lately.Begun)), 2*graveScore)
+	if lately.Failed > 0 {
+		q.failedAt = now
+	}
+	// A few failures after many successes stop counting if nothing follows them.
+	stale := rate(ever) <= q.allowance && now >= q.failedAt.Add(q.pool.want().ProbationTime)
 	switch {
 	case q.score >= graveScore || q.score > 0 && q.doubt == graveDoubt:
 		return graveDoubt
-	case q.score >= slightScore || ever.Failed > 0 && ever.Succeeded == 0 || q.pool.swarm.Now < q.unfitUntil:
+	case q.score >= slightScore && !stale || ever.Failed > 0 && ever.Succeeded == 0 || now < q.unfitUntil:
 		return slightDoubt
 	default:
 		return noDoubt
 	}
+}
+
+// holdsPlace reports whether a control takes a place in Surge, or is waiting for one.
+func (q *inquiry) holdsPlace() bool {
+	return q.control != nil || q.doubt == graveDoubt && !q.pool.deployment.Rolling() && q.witness().release != nil
 }
 
 func (q *inquiry) reviewControl() {
@@ -198,16 +215,47 @@ func (q *inquiry) compare(control *member) {
 	case fails(w.Weight):
 		q.failedLast = control.generation
 		control.weigh(scrutinyWeighed)
+	case control.scrutiny == scrutinyLoaded:
+		q.reviewLoad(control, &w)
 	case q.score >= graveScore && blames(w.Rivals, w.Weight):
-		f := control.slot.failure(1, workFailed(w.Rivals, w.Weight, "a child of the old release", p.work(0).LastFailure))
-		f.Probation = true
-		p.deployment.preferFallback(control.generation)
-		p.deployment.failProbation(f)
-		q.follow()
-	case clears(w.Rivals, w.Weight, 5*cleanRun): // both releases fail so much of this work
-		q.score, q.allowance = 0, min(max(q.allowance, rate(w.Rivals)+leastGap), 0.5+leastGap)
+		q.blamedAt, q.blame = control.traffic(&w), workFailed(w.Rivals, w.Weight, "a child of the old release", p.work(0).LastFailure)
+		// With less work than a slot has, the control would also do better than a good release that is overloaded.
+		if w.Weight.Begun*int64(max(p.serving()-1, 0)) < w.Rivals.Begun*2/3 || !q.copes(&w) {
+			control.weigh(scrutinyLoaded)
+		} else {
+			q.failRelease(control)
+		}
+	case clears(w.Rivals, w.Weight, 2*cleanRun): // both releases fail so much of this work
+		q.score, q.allowance = 0, min(max(q.allowance, rate(w.Weight)+leastGap), 0.5+leastGap)
 		control.weigh(scrutinyWeighed)
 	}
+}
+
+// traffic is the pool's, in leases a second, since the child's weighing began.
+func (m *member) traffic(w *step.Work) float64 {
+	return float64(w.Weight.Begun+w.Rivals.Begun) / time.Duration(m.slot.pool.swarm.Now-m.weighedAt).Seconds()
+}
+
+func (q *inquiry) reviewLoad(control *member, w *step.Work) {
+	switch {
+	case q.pool.swarm.Now < control.weighedAt.Add(warmUp) || w.Weight.Begun < enough:
+	case control.traffic(w) < 0.8*q.blamedAt: // a burst is over, so the control has not been through it
+		control.weigh(scrutinyWeighed)
+	case q.score >= graveScore && q.copes(w):
+		q.failRelease(control)
+	}
+}
+
+// copes reports whether a control keeps up with its work.
+func (q *inquiry) copes(w *step.Work) bool {
+	return works(w.Weight) && float64(w.Weight.Failed+w.Slow) <= q.allowance*float64(w.Weight.Begun)
+}
+
+func (q *inquiry) failRelease(control *member) {
+	d := &q.pool.deployment
+	d.preferFallback(control.generation)
+	d.failProbation(&step.Failure{Pool: q.pool.name, Slot: -1, Cause: q.blame, Probation: true})
+	q.follow()
 }
 
 // hearCrash takes the crash of a child of the wanted release, with which that would have failed its
@@ -278,6 +326,7 @@ func (q *inquiry) promoteControl() {
 
 // leaveUnproved ends a probation that has come to no result. The release stays.
 func (d *Deployment) leaveUnproved() {
+	d.want.doubted = true
 	d.dropFallbacks()
 	d.conclude(step.Unproved, nil)
 	d.inquiry.follow()

@@ -9,7 +9,7 @@ import (
 )
 
 // A child or a release is blamed only for failing where another is seen to work. This file has that
-// comparison, and its use on trial and in ordinary running. inquiry.go has its use on probation.
+// comparison, and its use on trial. inquiry.go has its use on probation, and fitness.go in ordinary running.
 
 const (
 	// warmUp is the least time for which errors are forgiven if they stop.
@@ -27,8 +27,6 @@ const (
 	certainty = 20
 	// defaultTrial bounds a trial that has no ReadyTimeout.
 	defaultTrial = 30 * time.Second
-	// The pause between two recycles for failed work doubles from the one time up to the other.
-	firstRecyclePause, longestRecyclePause = 10 * time.Second, 10 * time.Minute
 )
 
 // rate goes by the leases that have begun. Where errors are quick and successes slow, going by those
@@ -63,7 +61,7 @@ func likelihood(t step.Tally) float64 {
 
 // clears reports whether a suspect works about as well as the witness.
 func clears(suspect, witness step.Tally, leases int64) bool {
-	return min(suspect.Begun, witness.Begun) >= leases && rate(suspect) < 0.5 && rate(suspect)-rate(witness) < leastGap/2
+	return min(suspect.Begun, witness.Begun) >= leases && 2*suspect.Succeeded > suspect.Begun && rate(suspect)-rate(witness) < leastGap/2
 }
 
 func workFailed(suspect, witness step.Tally, others, last string) *step.Cause {
@@ -76,13 +74,16 @@ func workFailed(suspect, witness step.Tally, others, last string) *step.Cause {
 
 // scrutiny is how closely a child's work is looked at.
 //
-//	none ──► warming ──► weighed
+//	none ──► warming ──► weighed ◄──► loaded
+//	  └◄──► suspected
 type scrutiny uint8
 
 const (
 	scrutinyNone    scrutiny = iota
 	scrutinyWarming          // it gets only the work that a decision needs, and that does not count yet
 	scrutinyWeighed
+	scrutinyLoaded    // a control gets a little more work than each slot would have without it
+	scrutinySuspected // a regular child gets its even share
 )
 
 // work returns the evidence on the pool, and on the child if that is not 0.
@@ -95,7 +96,14 @@ func (p *Pool) work(child step.ChildID) step.Work {
 
 func (m *member) weigh(then scrutiny) {
 	m.scrutiny, m.weighedAt = then, m.slot.pool.swarm.Now
-	m.Weigh()
+	switch slots := float64(max(m.slot.pool.serving(), 1)); then {
+	case scrutinyLoaded:
+		m.Weigh(1.1 / slots)
+	case scrutinySuspected:
+		m.Weigh(1 / slots)
+	default:
+		m.Weigh(0)
+	}
 }
 
 // work is the evidence on the child. The driver learns only after the step that a comparison has begun anew.
@@ -109,9 +117,6 @@ func (m *member) work() step.Work {
 
 func (m *member) warmAt() step.Instant { return m.ReadyAt().Add(max(warmUp, m.Settle)) }
 
-// hangs is a bad sign, long before a lease counts as failed.
-func hangs(w *step.Work) bool { return w.Waited > max(4*w.Slowest, 2*glance) }
-
 // passes judges a child on trial. One that shows no bad sign passes at the end of Settle.
 func (m *member) passes() bool {
 	if !m.Serving() || m.Task() {
@@ -119,7 +124,7 @@ func (m *member) passes() bool {
 	}
 	p := m.slot.pool
 	now, w := p.swarm.Now, m.work()
-	if m.scrutiny == scrutinyNone && w.HasRivals && (w.Own.Failed > 0 || hangs(&w)) {
+	if m.scrutiny == scrutinyNone && w.HasRivals && (w.Own.Failed > 0 || w.Hangs) {
 		m.weigh(scrutinyWarming)
 	}
 	limit := m.ReadyTimeout
@@ -131,7 +136,7 @@ func (m *member) passes() bool {
 		return false
 	case m.scrutiny == scrutinyNone, !w.HasRivals, now >= m.warmAt().Add(limit):
 		return true
-	case w.Streak >= cleanRun && !hangs(&w), clears(w.Weight, w.Rivals, cleanRun) && !hangs(&w):
+	case w.Streak >= cleanRun && !w.Hangs, clears(w.Weight, w.Rivals, cleanRun) && !w.Hangs:
 		return true
 	case fails(w.Rivals) && !p.deployment.rollout.is(updating): // what it replaces does no better, and it is no new release
 		return true
@@ -154,54 +159,3 @@ func (m *member) inOutage() bool {
 }
 
 const longestOutage = 2 * time.Minute
-
-// standing is the start of the time in which a regular child has been failing.
-type standing struct {
-	since    step.Instant
-	own, all step.Tally
-}
-
-// unfit is how a pool spaces out the recycling of such children.
-type unfit struct {
-	next  step.Instant
-	pause time.Duration
-}
-
-// WorkFailed has a child recycled that fails most of its work while its siblings succeed. A rollout
-// and a control judge it by themselves.
-func (m *member) WorkFailed() {
-	p, d := m.slot.pool, &m.slot.pool.deployment
-	m.slot.touch()
-	if !m.Serving() || m.role != roleRegular || d.rollout != nil || d.inquiry.doubt == graveDoubt || p.size < 2 {
-		m.standing = nil
-		return
-	}
-	now, w := p.swarm.Now, m.work()
-	if st := m.standing; st != nil {
-		own, siblings := w.Own.Since(st.own), w.Trusted.Since(st.all)
-		siblings = siblings.Since(own)
-		if rate(own) > 0.5 && !fails(siblings) {
-			if now >= st.since.Add(warmUp) && blames(own, siblings) {
-				d.inquiry.hearUnfit()
-				if p.unfit.allows(now) {
-					m.Recycle(workFailed(own, siblings, "the others", w.LastFailure).Text)
-				}
-			}
-			return
-		}
-	}
-	m.standing = &standing{now, w.Own, w.Trusted}
-}
-
-// allows reports whether one may be recycled now, and then begins the next pause.
-func (u *unfit) allows(now step.Instant) bool {
-	if now < u.next {
-		return false
-	}
-	if now > u.next.Add(longestRecyclePause) {
-		u.pause = 0
-	}
-	u.pause = min(max(2*u.pause, firstRecyclePause), longestRecyclePause)
-	u.next = now.Add(u.pause)
-	return true
-}

@@ -116,7 +116,10 @@ func (d *Deployment) reviewProbation() {
 		}
 		d.pool.emit(step.ProbationPassed)
 	}
-	r.probation, r.failed = nil, nil
+	if r.failed != nil && d.last.Kind == step.ProbationFailed {
+		d.last.Failure = nil
+	}
+	r.probation, r.failed, r.doubted = nil, nil, false
 	d.inquiry.review()
 	if d.refusal.of.Names(&r.Release) {
 		d.refusal = refusal{}
@@ -194,7 +197,7 @@ func (d *Deployment) reviewVerdict() {
 		p.waits.end(untilVerdict, step.PoolError(b.name, b.whyNotReady()))
 	case d.Rolling():
 	case p.size == 0:
-		p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: nothing was tried, since %w", step.ErrUnproved, p.whyNoSlots())))
+		p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: nothing is being tried, since %w", step.ErrUnproved, p.whyNoSlots())))
 	case p.kind.duty() == dutySleep && p.demand().use() != step.UseWaiting:
 		p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: the pool is asleep", step.ErrUnproved)))
 	}

@@ -44,7 +44,7 @@ func (d *Deployment) keepAsFallback(next *step.Release) {
 // dropFallbacks leaves the pool nothing to go back to by itself, and no release on probation.
 func (d *Deployment) dropFallbacks() {
 	for _, g := range d.fallbacks {
-		if g.record.worked() && g.failed == nil && g.release != d.want.release {
+		if g.failed == nil && d.displaces(g, d.earlier) {
 			d.earlier = g
 		}
 	}
@@ -133,15 +133,21 @@ func (d *Deployment) rollbackTarget() generation {
 	if d.want.Task() {
 		return generation{}
 	}
-	for _, g := range slices.Backward(d.fallbacks) {
-		if g.release != d.want.release && g.record.worked() && d.canRun(g) {
-			return g
+	var target generation
+	if d.canRun(d.earlier) {
+		target = d.earlier
+	}
+	for _, g := range d.fallbacks {
+		if d.displaces(g, target) && d.canRun(g) {
+			target = g
 		}
 	}
-	if d.canRun(d.earlier) {
-		return d.earlier
-	}
-	return generation{}
+	return target
+}
+
+// displaces reports whether the host would rather go back to g than to an older one, which may be none.
+func (d *Deployment) displaces(g, older generation) bool {
+	return g.release != d.want.release && g.record.worked() && (older.release == nil || !g.doubted && g.failed == nil)
 }
 
 // CheckRollback returns an error if the host cannot roll the pool back.

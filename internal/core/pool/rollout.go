@@ -168,7 +168,7 @@ func (d *Deployment) advanceRollout() {
 	}
 	gives := d.Rolling() || !p.swarm.HandingOver() // or recycles could keep a handover waiting for ever
 	surge := d.want.Surge
-	if d.inquiry.control != nil {
+	if d.inquiry.holdsPlace() {
 		surge--
 	}
 	for ; gives && len(r.queue) > 0 && p.slotsWith(traitSurging) < surge; r.queue = r.queue[1:] {

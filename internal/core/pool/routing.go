@@ -45,7 +45,7 @@ func (set *Set) BeginRouting(pool string) error {
 	}
 	if m := p.deployment.inquiry.control; m.serving() {
 		m.Offer()
-		m.Weigh()
+		m.weigh(m.scrutiny)
 	}
 	p.routing.review()
 	return nil

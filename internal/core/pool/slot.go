@@ -237,6 +237,9 @@ func (s *slot) reconcile() {
 	if s.move.trying() {
 		s.advanceMove()
 	}
+	if s.child.serving() && s.child.scrutiny == scrutinySuspected {
+		s.child.reviewSuspicion()
+	}
 	s.reviewRecycle()
 	s.reviewProbation()
 	if s.child != nil || s.rest != restNone {

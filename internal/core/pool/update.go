@@ -208,6 +208,9 @@ func (d *Deployment) Refuses(call *step.Call) bool {
 }
 
 func (p *Pool) checkSlot(n int) error {
+	if p.size == 0 {
+		return p.whyNoSlots()
+	}
 	if n < 0 || n >= p.size {
 		return fmt.Errorf("there is no slot %d among its %d", n, p.size)
 	}

@@ -33,7 +33,7 @@ type Progress struct {
 	Moved, Total int
 	Back         bool
 	Undoing      *step.Failure // that has led to a rollback
-	Waiting      string        // why it can start no child
+	Waiting      string        // why it does not go on
 }
 
 // JobStatus is only to be read.
@@ -44,7 +44,7 @@ type JobStatus struct {
 	Waiting      string // why the run has started no child yet
 }
 
-// Status costs the same for any number of slots, unless they are blocked.
+// Status costs the same for any number of slots, unless they are being replaced.
 func (p *Pool) Status() Status {
 	d, duty := &p.deployment, p.kind.duty()
 	s := Status{
@@ -97,6 +97,11 @@ func (p *Pool) whyNoStart() string {
 	for _, n := range p.blocked {
 		if why := p.slots[n].gate(p.want()); why.hold == holdAbandoned {
 			return fmt.Sprintf("slot %d %s", n, why.explain(p))
+		}
+	}
+	for m := range p.members {
+		if m.OnTrial() && m.scrutiny != scrutinyNone {
+			return fmt.Sprintf("the replacement in slot %d has failed or held up work, and is being compared with the old children", m.slot.n)
 		}
 	}
 	return ""

@@ -151,7 +151,7 @@ func (d *Deployment) find(w wire.Generation) generation {
 func (d *Deployment) save(w *wire.Pool) {
 	for _, r := range d.releases {
 		to := wire.FromRelease(&r.Release)
-		to.Record, to.Failure = recordCodes.Of(r.record), wire.FromFailure(r.failed)
+		to.Record, to.Doubted, to.Failure = recordCodes.Of(r.record), r.doubted, wire.FromFailure(r.failed)
 		if pr := r.probation; pr != nil {
 			to.Probation = &wire.Probation{Pending: make(map[int]wire.Evidence, len(pr.pending)), OldSize: pr.oldSize}
 			for n, e := range pr.pending {
@@ -179,7 +179,7 @@ func (d *Deployment) save(w *wire.Pool) {
 
 func (d *Deployment) inherit(w *wire.Pool) {
 	for _, from := range w.Releases {
-		r := &release{Release: from.Value(), record: recordCodes.Value(from.Record), failed: from.Failure.Value()}
+		r := &release{Release: from.Value(), record: recordCodes.Value(from.Record), doubted: from.Doubted, failed: from.Failure.Value()}
 		if pr := from.Probation; pr != nil {
 			r.probation = &probation{pending: make(map[int]evidence, len(pr.Pending)), oldSize: pr.OldSize}
 			for n, e := range pr.Pending {

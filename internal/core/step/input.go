@@ -178,15 +178,15 @@ func (t *Tally) Since(then Tally) Tally {
 
 // Work is how the leases of a pool have gone, and those of one child.
 type Work struct {
-	Trusted     Tally         // on children that were neither on trial nor weighed
-	HasRivals   bool          // there is such a child now
-	OldStreak   int           // failures in a row on those of another generation than the watched one
-	Slowest     time.Duration // of the answers lately, on those if there have been any
-	LastFailure string        // on the child or, without one, on any
+	Trusted     Tally  // on children that were neither on trial nor weighed
+	HasRivals   bool   // there is such a child now
+	OldStreak   int    // failures in a row on those of another generation than the watched one
+	LastFailure string // on the child or, without one, on any
 
 	Own    Tally
-	Streak int           // successes in a row
-	Waited time.Duration // by its oldest lease that has no answer and is not overdue
+	Streak int   // successes in a row
+	Slow   int64 // its leases that have waited longer than is usual; this and Hangs are for one that is not trusted
+	Hangs  bool  // one has waited far longer, though it is not overdue
 
 	// These count the leases that have begun since its last RouteWeigh. Its rivals are the trusted
 	// children of other generations, or all if the pool has only one.

@@ -45,6 +45,7 @@ type Route struct {
 
 	Child      ChildID
 	Generation int
+	Share      float64
 
 	Err      error
 	OnDemand bool
@@ -57,7 +58,7 @@ type Change uint8
 const (
 	RouteOffer    Change = iota // Child and Generation: it gets leases from now on
 	RouteTry                    // the same, but it gets only its even share
-	RouteWeigh                  // Child: it gets only the leases that a comparison needs, which begins now
+	RouteWeigh                  // Child: a comparison begins. It gets that Share of the leases at random or, for 0, only what a decision needs
 	RouteWatch                  // Generation: is being judged, so all leases are timed; 0 for none
 	RouteTrust                  // Child: its trial is over
 	RouteWithdraw               // Child: it gets no more, and ReportReleased is wanted

@@ -1,0 +1,153 @@
+package lease
+
+import (
+	"iter"
+	"time"
+
+	"github.com/swarm/swarm/internal/core/step"
+)
+
+// This file times the waits for answers. Reading the clock costs as much as the rest of a lease, so only
+// while the core watches the pool does every lease get a time.
+
+const (
+	// sampleEvery is how many leases there are for each that shows how long answers take. The first
+	// so many are all timed.
+	sampleEvery = 16
+	// A child is silent when it has answered nothing while so many of its leases have begun.
+	silentAfter = 5
+	// These are the least waits that are a bad sign, that fail a lease on a silent child, and that fail any.
+	leastHang, leastSilence, leastOverdue = 500 * time.Millisecond, 5 * time.Second, 30 * time.Second
+	// The core looks each second. After a longer gap the host may have stalled, and answers get hearing to come in.
+	gap, hearing = 2 * time.Second, time.Second
+)
+
+// waits has the timed leases that have no answer or result, and knows how long answers take.
+type waits[C any] struct {
+	first, last *Lease[C] // the oldest first
+
+	// These are of the answers lately. A watched generation sets them only if no other has.
+	usual   time.Duration // about four in five come within it
+	slowest time.Duration
+	samples int
+
+	allowed          time.Duration // any lease, since one of this watch has had its answer after being overdue
+	lookedAt, lookAt step.Instant
+}
+
+// begin follows the start of a watch. If the old children have long had work and never answered, nothing
+// shows how long that may take.
+func (w *waits[C]) begin(now step.Instant) {
+	if w.allowed = 0; w.samples == 0 && w.first != nil && now > w.first.begun.Add(leastSilence) {
+		w.allowed = 24 * time.Hour
+	}
+}
+
+func (w *waits[C]) list(l *Lease[C], now step.Instant) {
+	l.timing, l.begun, l.before = listed, now, w.last
+	if w.last == nil {
+		w.first = l
+	} else {
+		w.last.after = l
+	}
+	w.last = l
+	l.entry.unanswered++
+	l.entry.silent++
+}
+
+func (w *waits[C]) unlist(l *Lease[C], then timing) {
+	if l.timing == listed {
+		if l.before == nil {
+			w.first = l.after
+		} else {
+			l.before.after = l.after
+		}
+		if l.after == nil {
+			w.last = l.before
+		} else {
+			l.after.before = l.before
+		}
+		l.before, l.after = nil, nil
+		l.entry.unanswered--
+	}
+	l.timing = then
+}
+
+// note takes the answer to a timed lease. old is whether its child shows what is to be expected.
+func (w *waits[C]) note(l *Lease[C], now step.Instant, old bool) {
+	took := time.Duration(now - l.begun)
+	if l.timing == overdue {
+		w.allowed = max(w.allowed, 2*took)
+	}
+	w.unlist(l, untimed)
+	switch {
+	case !old && w.samples >= sampleEvery:
+		return
+	case w.samples == 0:
+		w.usual = took
+	case l.entry.withdrawn: // only its longest are left
+	case took > w.usual:
+		w.usual = min(took, w.usual+w.usual/2+time.Millisecond)
+	default:
+		w.usual -= w.usual / 10
+	}
+	w.samples++
+	w.slowest = max(w.slowest-w.slowest/64, took)
+}
+
+func (l *Lease[C]) inSilence() bool {
+	return l.entry.silent >= silentAfter && l.number > l.entry.silentFrom
+}
+
+// patience is for a lease on a silent child, and for any. Some answers of a pool may be long polls, which
+// explain one long wait but not that all are long.
+func (w *waits[C]) patience() (inSilence, always time.Duration) {
+	always = max(10*w.slowest, w.allowed, leastOverdue)
+	if w.samples == 0 {
+		return always, always
+	}
+	return max(min(10*w.usual, 2*w.slowest), w.allowed, leastSilence), always
+}
+
+// overdue yields the leases that have become so, each with the time that it had.
+func (w *waits[C]) overdue(now step.Instant) iter.Seq2[*Lease[C], time.Duration] {
+	return func(yield func(*Lease[C], time.Duration) bool) {
+		if now > w.lookedAt.Add(gap) {
+			w.lookAt = now.Add(hearing)
+		}
+		if w.lookedAt = now; now < w.lookAt {
+			return
+		}
+		w.lookAt = now.Add(pace) // the search can be long
+		inSilence, always := w.patience()
+		for l, next := w.first, w.first; l != nil && now >= l.begun.Add(inSilence); l = next {
+			patience := always
+			if next = l.after; l.inSilence() {
+				patience = inSilence
+			}
+			if now < l.begun.Add(patience) {
+				continue
+			}
+			if w.unlist(l, overdue); !yield(l, patience) {
+				return
+			}
+		}
+	}
+}
+
+// on counts the child's leases that have waited twice as long as is usual. It also reports whether one is
+// a bad sign, long before it is overdue.
+func (w *waits[C]) on(e *entry[C], now step.Instant) (slow int64, hangs bool) {
+	for l, left := w.first, e.unanswered; left > 0 && now > l.begun.Add(2*w.usual); l = l.after {
+		if l.entry != e {
+			continue
+		}
+		left, slow = left-1, slow+1
+		expected := w.slowest
+		if l.inSilence() {
+			expected = w.usual
+		}
+		hangs = hangs || w.samples > 0 && now > l.begun.Add(max(4*expected, w.allowed, leastHang))
+	}
+	return slow, hangs
+}

@@ -120,7 +120,8 @@ func (w *waits[C]) overdue(now step.Instant) iter.Seq2[*Lease[C], time.Duration]
 		}
 		w.lookAt = now.Add(pace) // the search can be long
 		inSilence, always := w.patience()
-		for l, next := w.first, w.first; l != nil && now >= l.begun.Add(inSilence); l = next {
+		var next *Lease[C]
+		for l := w.first; l != nil && now >= l.begun.Add(inSilence); l = next {
 			patience := always
 			if next = l.after; l.inSilence() {
 				patience = inSilence

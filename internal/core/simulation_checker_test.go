@@ -49,6 +49,7 @@ type poolFacts struct {
 	askedAt       uint64 // the last child from before the latest change of its rollout
 	awaited       bool   // WaitReady had no answer yet
 	hopeless      bool   // its answer was an error
+	hadControl    bool
 	restarted     bool   // its latest rollout is that of a Restart
 	tied          bool   // a handover may have stopped it
 	firstID       uint64 // of the children since it was last added
@@ -257,6 +258,11 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		}
 	case swarm.KindScaled:
 		k.must(k.call != nil || p.rollingOut || k.declared[p.name] != nil, "nobody asked for the new size")
+		for _, op := range k.open { // an Apply may come between a Start and its end
+			if op.verb == step.Start && op.target == p && op != k.call {
+				op.fulfilled, op.overtaken = op.fulfilled || k.holds(op, p), true
+			}
+		}
 		k.addSlots(p.size, e)
 		return
 	case swarm.KindAdded:
@@ -299,6 +305,9 @@ func (k *checker) poolEvent(p *replayedPool, e *swarm.Event) {
 		spent := k.crashed.final || k.crashed.spec.GiveUpAfter > 0 || k.crashed.spec.Policy == swarm.Never
 		k.must(e.Count >= p.want.Attempts || slow || spent, "a rollout fails before its Attempts")
 		p.mixed = true
+		for _, ch := range k.present { // the crash was that of an attempt
+			ch.doomed = ch.doomed && (ch.pool != p || p.regrouping)
+		}
 		if p.updating {
 			p.failRelease()
 		}

@@ -32,7 +32,7 @@ func (w *world) count(o *offer) {
 	n, r := step.Tally{Begun: batch}, o.router
 	switch {
 	case o.failsWork(w.now), w.now < w.outageUntil:
-		n.Failed = batch
+		n.Failed, n.AtOnce = batch, oneOf[int64](w, 0, batch, batch)
 	case w.faulty(o.actor):
 		n.Failed = w.Int64N(batch)
 	}
@@ -70,7 +70,7 @@ func (m *market) work(pool string, child step.ChildID) step.Work {
 	if r == nil {
 		panic(violation("the core asks for the work of a pool that has no router"))
 	}
-	work := step.Work{Trusted: r.trusted, OldStreak: r.oldStreak}
+	work := step.Work{Trusted: r.trusted, Begun: r.trusted.Begun, OldStreak: r.oldStreak}
 	work.HasRivals = slices.ContainsFunc(m.offers, func(o *offer) bool { return o.router == r && o.trusted() })
 	if o := m.offerOf(uint64(child)); o != nil {
 		work.Own, work.Weight, work.Rivals, work.Streak = o.own, o.weight, o.rivals, o.streak
@@ -86,7 +86,7 @@ func (m *market) inOutage(pool string) bool {
 // polled reports whether there is evidence that the judge reads at its own pace, so that a second look may find news.
 func (w *world) polled() bool {
 	for _, p := range w.check.pools {
-		if w.check.onProbation(p) && slices.ContainsFunc(p.want.evidence, func(e *evidence) bool { return e.exits > 0 }) {
+		if w.check.onProbation(p) && (p.hadControl || slices.ContainsFunc(p.want.evidence, func(e *evidence) bool { return e.exits > 0 })) {
 			return true
 		}
 	}
@@ -144,7 +144,7 @@ func (k *checker) startControl(ch *childFacts) {
 	ch.must(!ch.spec.stopFirst() && !p.want.stopFirst(), "is a control, against StopFirst")
 	ch.must(p.control.Child == 0 && k.doubles(p) < p.want.mostSurge(), "is a control beyond Surge")
 	ch.must(!k.handingOver, "is a control in a handover")
-	ch.control, ch.trial = true, false
+	ch.control, ch.trial, p.hadControl = true, false, true
 }
 
 // controlEvent reports whether it has dealt with an event of a control, whose end is no failure of its slot.
@@ -175,7 +175,7 @@ func (k *checker) checkBlame(p *replayedPool, e *swarm.Event) {
 	k.must(k.onProbation(p) && e.Generation == p.generation && p.control.State == swarm.Ready, "work fails a probation without a control")
 	control := k.children[p.control.Child-1]
 	r := k.recordOf(control)
-	k.must(r.warm(control) && r.weight.Succeeded > r.weight.Failed && (r.loaded || worse(r.rivals, r.weight)), "work fails a probation, and the control was not seen to do better")
+	k.must(r.warm(control) && worse(r.rivals, r.weight), "work fails a probation, and the control was not seen to do better")
 	p.failRelease()
 }
 

@@ -27,7 +27,7 @@ type opFacts struct {
 	file             map[string]*spec // of an Apply
 	events           int              // that it made at once
 	ended            bool
-	asleep, standing bool // at the call, its pool was dormant, or on a release that had failed
+	asleep, standing bool // at the call, its pool was dormant or empty; or on a release that had failed
 	wakes            bool // it is the Start of a pool on demand
 	runs             bool // it waits for the run of a job
 
@@ -80,7 +80,7 @@ func (k *checker) passBookmark() {
 	gone := func(name string) bool { return k.pool(name) == nil || k.pool(name).removing }
 	op.before = k.started
 	if p != nil {
-		op.from, op.asleep, op.standing = p.size, p.dormant, p.want.failed
+		op.from, op.asleep, op.standing = p.size, p.dormant || p.size == 0, p.want.failed
 		k.reach("a call in a rollback", p.rollingBack)
 	}
 	switch {

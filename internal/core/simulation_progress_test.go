@@ -180,6 +180,8 @@ func (k *checker) lag() string {
 			return "pool " + p.name + " has an Op, a rollout or a regroup that goes on"
 		}
 		switch {
+		case p.control.State == swarm.Stopping:
+			return "pool " + p.name + " has a control that is stopping"
 		case p.want.job():
 			continue
 		case k.market.waiting(p.name) > 0 && p.size > 0 && !p.hasFailedSlot():
@@ -207,7 +209,8 @@ func (k *checker) lag() string {
 			}
 			// A pool with a short MaxAge is never at rest, so a child that has served will do.
 			ch := k.children[s.cur.Child-1]
-			if ch.spec.MaxAge == 0 && (ch.state != swarm.Ready || ch.spec.task() || s.other.Child != 0) || ch.state == swarm.Starting && !s.madeWay {
+			if ch.spec.MaxAge == 0 && (ch.state != swarm.Ready || ch.spec.task() || s.other.Child != 0) || ch.state == swarm.Starting && !s.madeWay ||
+				ch.state == swarm.Stopping && ch.spec != p.want {
 				return "pool " + p.name + " has a slot that is not ready"
 			}
 			ch.must(p.mixed || ch.spec == p.want, "is left on an old spec")

@@ -169,6 +169,8 @@ func (k *checker) rollBack(p *replayedPool, back *spec) {
 			p.refused.of = id
 			p.refused.times, p.refused.at = p.refused.times+1, k.now
 		}
+	} else if bad.applied { // an Apply may have made it the latest Update, without an event
+		p.refused = refusal{}
 	}
 	p.want, p.serving, p.proved, p.justFailed = back, nil, false, false
 }

@@ -36,13 +36,14 @@ type record struct {
 	alarmAt     step.Instant
 
 	unanswered int    // of its leases that are listed
-	silentFrom uint64 // the router's last lease at the child's last answer
+	silentFrom uint64 // the router's last lease at the child's last answer that came in good time
 	silent     int    // its leases since
 
 	// While it is weighed, these count the leases after the one numbered since.
 	since          uint64
 	weight, rivals step.Tally
 	share          float64
+	lastAt         step.Instant
 	nextAt         step.Instant
 }
 
@@ -57,9 +58,8 @@ func (r *Router[C]) begin(l *Lease[C]) {
 // answer follows the start of one, or the lease's success.
 func (r *Router[C]) answer(l *Lease[C]) {
 	ev, e := &r.evidence, l.entry
-	e.silentFrom, e.silent = r.grants, 0
-	if l.timing != untimed {
-		ev.waits.note(l, r.swarm.Now(), e.generation != ev.watched && l.trusted)
+	if l.timing != untimed && ev.waits.note(l, r.swarm.Now(), e.generation != ev.watched && l.trusted) {
+		e.silentFrom, e.silent = r.grants, 0
 	}
 }
 
@@ -132,13 +132,18 @@ func (r *Router[C]) stopWeighing(e *entry[C]) {
 func (r *Router[C]) pickWeighed() *entry[C] {
 	now, others := r.swarm.Now(), r.trusted.size+r.tried.size
 	for _, e := range r.weighing {
+		odds := 2
+		if now < e.lastAt.Add(2*r.evidence.waits.usual) { // more than its even share could be too much for it
+			odds = others + 1
+		}
 		switch {
 		case e.in != &r.weighed:
 		case e.share > 0:
 			if r.random.Float64() < e.share {
 				return e
 			}
-		case now >= e.nextAt && e.unanswered < 10+2*r.open/(others+1) && r.random.IntN(2) == 0:
+		case now >= e.nextAt && e.unanswered < 10+2*r.open/(others+1) && r.random.IntN(odds) == 0:
+			e.lastAt = now
 			e.nextAt = now.Add(time.Duration(r.random.Int64N(int64(2 * pace)))) // or it could fall in step with a client
 			return e
 		}
@@ -159,8 +164,10 @@ func (r *Router[C]) Work(child step.ChildID) step.Work {
 			r.settle(l, step.Tally{Failed: 1})
 		}
 	}
-	w := step.Work{Trusted: ev.trusted, HasRivals: r.trusted.size > 0, OldStreak: ev.oldStreak, LastFailure: ev.lastFailure}
-	if e := r.entries[child]; e != nil {
+	w := step.Work{Trusted: ev.trusted, Begun: int64(r.grants), HasRivals: r.trusted.size > 0, OldStreak: ev.oldStreak, LastFailure: ev.lastFailure}
+	if child == 0 {
+		w.Stuck = ev.waits.stuck
+	} else if e := r.entries[child]; e != nil {
 		w.Own, w.Weight, w.Rivals, w.Streak, w.LastFailure = e.own, e.weight, e.rivals, e.streak, e.lastFailure
 		if e.in != &r.trusted {
 			w.Slow, w.Hangs = ev.waits.on(e, now)

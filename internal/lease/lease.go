@@ -51,8 +51,12 @@ func (l *Lease[C]) Fail(why string) {
 	defer l.router.mu.Unlock()
 	if l.state == stateOpen {
 		l.state, l.entry.lastFailure, l.router.evidence.lastFailure = stateFailed, why, why
-		l.router.evidence.waits.unlist(l, untimed)
-		l.router.settle(l, step.Tally{Failed: 1})
+		result, waits := step.Tally{Failed: 1}, &l.router.evidence.waits
+		if l.timing == listed && l.router.swarm.Now() <= l.begun.Add(noWait) {
+			result.AtOnce = 1
+		}
+		waits.unlist(l, untimed)
+		l.router.settle(l, result)
 	}
 }
 

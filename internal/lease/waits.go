@@ -14,10 +14,12 @@ const (
 	// sampleEvery is how many leases there are for each that shows how long answers take. The first
 	// so many are all timed.
 	sampleEvery = 16
-	// A child is silent when it has answered nothing while so many of its leases have begun.
+	// A child is silent when it has answered nothing in good time while so many of its leases have begun.
 	silentAfter = 5
 	// These are the least waits that are a bad sign, that fail a lease on a silent child, and that fail any.
 	leastHang, leastSilence, leastOverdue = 500 * time.Millisecond, 5 * time.Second, 30 * time.Second
+	// noWait is what a failure may take and still have come at once: less than a client would wait.
+	noWait = 100 * time.Millisecond
 	// The core looks each second. After a longer gap the host may have stalled, and answers get hearing to come in.
 	gap, hearing = 2 * time.Second, time.Second
 )
@@ -31,13 +33,15 @@ type waits[C any] struct {
 	slowest time.Duration
 	samples int
 
-	allowed          time.Duration // any lease, since one of this watch has had its answer after being overdue
+	allowed          time.Duration // on a child that is not silent, since such a lease has had its answer after being overdue
+	stuck            int64         // leases on trusted children that would be overdue if those were silent
 	lookedAt, lookAt step.Instant
 }
 
 // begin follows the start of a watch. If the old children have long had work and never answered, nothing
 // shows how long that may take.
 func (w *waits[C]) begin(now step.Instant) {
+	w.stuck = 0
 	if w.allowed = 0; w.samples == 0 && w.first != nil && now > w.first.begun.Add(leastSilence) {
 		w.allowed = 24 * time.Hour
 	}
@@ -74,15 +78,17 @@ func (w *waits[C]) unlist(l *Lease[C], then timing) {
 }
 
 // note takes the answer to a timed lease. old is whether its child shows what is to be expected.
-func (w *waits[C]) note(l *Lease[C], now step.Instant, old bool) {
+// It reports whether the answer has come in good time.
+func (w *waits[C]) note(l *Lease[C], now step.Instant, old bool) bool {
 	took := time.Duration(now - l.begun)
-	if l.timing == overdue {
+	inSilence, _ := w.patience()
+	if l.timing == overdue && l.number <= l.entry.silentFrom { // it is a long poll among other work
 		w.allowed = max(w.allowed, 2*took)
 	}
 	w.unlist(l, untimed)
 	switch {
 	case !old && w.samples >= sampleEvery:
-		return
+		return took <= inSilence
 	case w.samples == 0:
 		w.usual = took
 	case l.entry.withdrawn: // only its longest are left
@@ -93,6 +99,7 @@ func (w *waits[C]) note(l *Lease[C], now step.Instant, old bool) {
 	}
 	w.samples++
 	w.slowest = max(w.slowest-w.slowest/64, took)
+	return true
 }
 
 func (l *Lease[C]) inSilence() bool {
@@ -106,7 +113,7 @@ func (w *waits[C]) patience() (inSilence, always time.Duration) {
 	if w.samples == 0 {
 		return always, always
 	}
-	return max(min(10*w.usual, 2*w.slowest), w.allowed, leastSilence), always
+	return max(min(10*w.usual, max(2*w.slowest, leastOverdue)), leastSilence), always
 }
 
 // overdue yields the leases that have become so, each with the time that it had.
@@ -118,7 +125,7 @@ func (w *waits[C]) overdue(now step.Instant) iter.Seq2[*Lease[C], time.Duration]
 		if w.lookedAt = now; now < w.lookAt {
 			return
 		}
-		w.lookAt = now.Add(pace) // the search can be long
+		w.lookAt, w.stuck = now.Add(pace), 0 // the search can be long
 		inSilence, always := w.patience()
 		var next *Lease[C]
 		for l := w.first; l != nil && now >= l.begun.Add(inSilence); l = next {
@@ -127,6 +134,9 @@ func (w *waits[C]) overdue(now step.Instant) iter.Seq2[*Lease[C], time.Duration]
 				patience = inSilence
 			}
 			if now < l.begun.Add(patience) {
+				if l.trusted {
+					w.stuck++
+				}
 				continue
 			}
 			if w.unlist(l, overdue); !yield(l, patience) {
@@ -144,11 +154,11 @@ func (w *waits[C]) on(e *entry[C], now step.Instant) (slow int64, hangs bool) {
 			continue
 		}
 		left, slow = left-1, slow+1
-		expected := w.slowest
+		expected := max(4*w.slowest, w.allowed)
 		if l.inSilence() {
-			expected = w.usual
+			expected = 4 * w.usual
 		}
-		hangs = hangs || w.samples > 0 && now > l.begun.Add(max(4*expected, w.allowed, leastHang))
+		hangs = hangs || w.samples > 0 && now > l.begun.Add(max(expected, leastHang))
 	}
 	return slow, hangs
 }

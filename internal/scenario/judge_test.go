@@ -27,6 +27,8 @@ type request struct {
 	inOutage  bool
 	fromEnemy bool          // a client that provokes errors has sent it
 	queue     time.Duration // what it would wait, if its child did one request at a time
+	child     *swarm.Child
+	now       time.Duration
 }
 
 // fate is how a request ends, and after how long.
@@ -96,7 +98,7 @@ func (d *deploy) run(t *testing.T) {
 				born[c] = now
 			}
 			sent++
-			f := d.fate(&request{random, c.Version() == "new", now - born[c], inOutage, sent%4 == 0, max(busyUntil[c]-now, 0)})
+			f := d.fate(&request{random, c.Version() == "new", now - born[c], inOutage, sent%4 == 0, max(busyUntil[c]-now, 0), c, now})
 			if !f.fails && f != silence {
 				busyUntil[c] = now + f.takes
 			}
@@ -137,6 +139,16 @@ func TestTheJudge(t *testing.T) {
 				return fate{takes: 25 * time.Second}
 			}
 			return r.hangIf(r.isNew)
+		}},
+		{"nine in ten hang", false, func(r *request) fate { return r.hangIf(r.isNew && r.IntN(10) > 0) }},
+		{"they take 20 s in place of 50 ms", false, func(r *request) fate {
+			if r.isNew {
+				return fate{takes: 20 * time.Second}
+			}
+			return r.success()
+		}},
+		{"all fail after 15 s, and a third anyway in an outage", false, func(r *request) fate {
+			return r.failIf(r.isNew && r.age > 15*time.Second || r.inOutage && r.IntN(3) == 0)
 		}},
 		{"40% more fail than the 10% everywhere", false, func(r *request) fate { return r.failIf(r.Float64() < 0.1 || r.isNew && r.Float64() < 0.4) }},
 		{"all fail, and an outage comes", false, func(r *request) fate { return r.failIf(r.isNew || r.inOutage) }},
@@ -199,6 +211,46 @@ func TestAGoodReleaseIsNotLostToABurstThatOverloadsThePool(t *testing.T) {
 		d.run(t)
 		assert.NoError(t, d.verdict, "seed %d", seed)
 	}
+}
+
+func TestAGoodReleaseIsNotLostToTheBacklogOfABurst(t *testing.T) {
+	for seed := range uint64(*deploys) {
+		slots, busyUntil := 1+int(seed%4), map[*swarm.Child]time.Duration{}
+		d := deploy{seed: seed, slots: slots, rate: 5 * float64(slots), outage: 20 * time.Second, burst: 8}
+		d.fate = func(r *request) fate { // a child serves 20 a second, also those whose clients have left after 2 s
+			busyUntil[r.child] = max(busyUntil[r.child], r.now) + 50*time.Millisecond
+			takes := busyUntil[r.child] - r.now
+			return fate{min(takes, 2*time.Second), takes > 2*time.Second}
+		}
+		d.run(t)
+		assert.NoError(t, d.verdict, "seed %d", seed)
+	}
+}
+
+func TestABadReleaseIsRolledBackWhereEachChildDoesOneJobASecond(t *testing.T) {
+	d := deploy{slots: 32, rate: 20}
+	d.fate = func(r *request) fate {
+		if r.isNew && r.age > 5*time.Second || r.queue > 3*time.Second {
+			return failure
+		}
+		return fate{takes: r.queue + time.Second}
+	}
+	d.run(t)
+	assert.ErrorIs(t, d.verdict, swarm.ErrWorkFailed)
+}
+
+func TestABadReleaseIsRolledBackThoughItsClientsTryAgain(t *testing.T) {
+	onRig(t, one(web("1", 1, healthy)), func(t *testing.T, r *rig) {
+		verdict, bad := r.deployQuietly(t, web("2", 1, healthy)), onVersion("2")
+		r.serve(30*time.Second, func(l swarm.Lease) {
+			for tries := 1; tries < 3 && l.Child().Version() == "2"; tries++ {
+				bad(l)
+				l = r.acquire("web")
+			}
+			bad(l)
+		})
+		assert.ErrorIs(t, verdict.Err(), swarm.ErrWorkFailed)
+	})
 }
 
 func oneOf(r *request, first fate, rest []fate) fate { return append(rest, first)[r.IntN(len(rest)+1)] }

@@ -27,9 +27,8 @@ type inquiry struct {
 	score, allowance float64
 	first, seen      step.Tally   // of the pool's trusted children
 	unfitUntil       step.Instant // one child has failed beside the others, which the pool's rate may not show
-	blame            *step.Cause  // of the release, if the control can carry a slot's load
-	blamedAt         float64      // the traffic then
-	crashing         int          // the slot whose crashes have raised the doubt, or -1
+	comparison
+	crashing int // the slot whose crashes have raised the doubt, or -1
 }
 
 // doubt is how a release on probation looks.
@@ -82,8 +81,9 @@ func (q *inquiry) follow() {
 		return
 	}
 	q.dismissControl()
+	q.pool.Touch() // see holdsPlace
 	q.of, q.doubt, q.score, q.crashing, q.unfitUntil = pr, noDoubt, 0, -1, 0
-	q.retryAt, q.failedLast = 0, generation{}
+	q.retryAt, q.failedLast, q.comparison = 0, generation{}, comparison{}
 	if pr == nil {
 		return
 	}
@@ -136,6 +136,8 @@ func (q *inquiry) review() bool {
 	q.reviewedAt = now
 	if q.doubt == graveDoubt {
 		d.want.doubted = true
+	} else if was == graveDoubt {
+		p.Touch() // see holdsPlace
 	}
 	if q.doubt != noDoubt && q.lasted/doubtFactor >= d.want.ProbationTime && q.lasted >= leastDoubt {
 		d.leaveUnproved()
@@ -150,7 +152,9 @@ func (q *inquiry) review() bool {
 
 // weighWork goes by the leases since it was last called.
 func (q *inquiry) weighWork() doubt {
-	now, all := q.pool.swarm.Now, q.pool.work(0).Trusted
+	now, w := q.pool.swarm.Now, q.pool.work(0)
+	all := w.Trusted
+	q.traffic.note(now, w.Begun, q.doubt != noDoubt)
 	lately, ever := all.Since(q.seen), all.Since(q.first)
 	q.seen, q.score = all, min(max(0, q.score+float64(lately.Failed)-q.allowance*float64(lately.Begun)), 2*graveScore)
 	if lately.Failed > 0 {
@@ -158,10 +162,12 @@ func (q *inquiry) weighWork() doubt {
 	}
 	// A few failures after many successes stop counting if nothing follows them.
 	stale := rate(ever) <= q.allowance && now >= q.failedAt.Add(q.pool.want().ProbationTime)
+	// Leases that are stuck will be overdue, but maybe not before Probation is over.
+	stuck := w.Stuck >= enough && float64(w.Stuck+ever.Failed) > q.allowance*float64(ever.Begun)
 	switch {
 	case q.score >= graveScore || q.score > 0 && q.doubt == graveDoubt:
 		return graveDoubt
-	case q.score >= slightScore && !stale || ever.Failed > 0 && ever.Succeeded == 0 || now < q.unfitUntil:
+	case q.score >= slightScore && !stale || stuck || ever.Failed > 0 && ever.Succeeded == 0 || now < q.unfitUntil:
 		return slightDoubt
 	default:
 		return noDoubt
@@ -202,60 +208,6 @@ func (s *slot) excludes(g generation) bool {
 		}
 	}
 	return s.abandoned(g) != nil
-}
-
-// compare leaves out the control's first seconds, which may be the last of an outage or a warm-up.
-func (q *inquiry) compare(control *member) {
-	p := q.pool
-	w := control.work()
-	switch {
-	case p.swarm.Now < control.warmAt():
-	case control.scrutiny == scrutinyWarming:
-		control.weigh(scrutinyWeighed)
-	case fails(w.Weight):
-		q.failedLast = control.generation
-		control.weigh(scrutinyWeighed)
-	case control.scrutiny == scrutinyLoaded:
-		q.reviewLoad(control, &w)
-	case q.score >= graveScore && blames(w.Rivals, w.Weight):
-		q.blamedAt, q.blame = control.traffic(&w), workFailed(w.Rivals, w.Weight, "a child of the old release", p.work(0).LastFailure)
-		// With less work than a slot has, the control would also do better than a good release that is overloaded.
-		if w.Weight.Begun*int64(max(p.serving()-1, 0)) < w.Rivals.Begun*2/3 || !q.copes(&w) {
-			control.weigh(scrutinyLoaded)
-		} else {
-			q.failRelease(control)
-		}
-	case clears(w.Rivals, w.Weight, 2*cleanRun): // both releases fail so much of this work
-		q.score, q.allowance = 0, min(max(q.allowance, rate(w.Weight)+leastGap), 0.5+leastGap)
-		control.weigh(scrutinyWeighed)
-	}
-}
-
-// traffic is the pool's, in leases a second, since the child's weighing began.
-func (m *member) traffic(w *step.Work) float64 {
-	return float64(w.Weight.Begun+w.Rivals.Begun) / time.Duration(m.slot.pool.swarm.Now-m.weighedAt).Seconds()
-}
-
-func (q *inquiry) reviewLoad(control *member, w *step.Work) {
-	switch {
-	case q.pool.swarm.Now < control.weighedAt.Add(warmUp) || w.Weight.Begun < enough:
-	case control.traffic(w) < 0.8*q.blamedAt: // a burst is over, so the control has not been through it
-		control.weigh(scrutinyWeighed)
-	case q.score >= graveScore && q.copes(w):
-		q.failRelease(control)
-	}
-}
-
-// copes reports whether a control keeps up with its work.
-func (q *inquiry) copes(w *step.Work) bool {
-	return works(w.Weight) && float64(w.Weight.Failed+w.Slow) <= q.allowance*float64(w.Weight.Begun)
-}
-
-func (q *inquiry) failRelease(control *member) {
-	d := &q.pool.deployment
-	d.preferFallback(control.generation)
-	d.failProbation(&step.Failure{Pool: q.pool.name, Slot: -1, Cause: q.blame, Probation: true})
-	q.follow()
 }
 
 // hearCrash takes the crash of a child of the wanted release, with which that would have failed its

@@ -33,6 +33,9 @@ const (
 // that have ended would make a new child look bad.
 func rate(t step.Tally) float64 { return min(1, float64(t.Failed)/float64(max(t.Begun, 1))) }
 
+// success leaves out the leases that are open, which may hang.
+func success(t step.Tally) float64 { return float64(t.Succeeded) / float64(max(t.Begun, 1)) }
+
 // works reports whether a tally shows that.
 func works(t step.Tally) bool { return t.Succeeded >= enough && rate(t) < 0.5 }
 
@@ -61,7 +64,7 @@ func likelihood(t step.Tally) float64 {
 
 // clears reports whether a suspect works about as well as the witness.
 func clears(suspect, witness step.Tally, leases int64) bool {
-	return min(suspect.Begun, witness.Begun) >= leases && 2*suspect.Succeeded > suspect.Begun && rate(suspect)-rate(witness) < leastGap/2
+	return min(suspect.Begun, witness.Begun) >= leases && success(suspect) > 0.5 && success(witness)-success(suspect) < leastGap/2
 }
 
 func workFailed(suspect, witness step.Tally, others, last string) *step.Cause {
@@ -82,7 +85,7 @@ const (
 	scrutinyNone    scrutiny = iota
 	scrutinyWarming          // it gets only the work that a decision needs, and that does not count yet
 	scrutinyWeighed
-	scrutinyLoaded    // a control gets a little more work than each slot would have without it
+	scrutinyLoaded    // a control gets about the work that each slot would have without it
 	scrutinySuspected // a regular child gets its even share
 )
 
@@ -98,7 +101,7 @@ func (m *member) weigh(then scrutiny) {
 	m.scrutiny, m.weighedAt = then, m.slot.pool.swarm.Now
 	switch slots := float64(max(m.slot.pool.serving(), 1)); then {
 	case scrutinyLoaded:
-		m.Weigh(1.1 / slots)
+		m.Weigh(min(1.1/slots, 0.8))
 	case scrutinySuspected:
 		m.Weigh(1 / slots)
 	default:

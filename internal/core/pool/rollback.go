@@ -233,7 +233,7 @@ func (d *Deployment) goBack(to generation, size int, by string) {
 	p.setSize(size)
 	for _, s := range p.wantedSlots() {
 		s.touch()
-		if s.n >= before || s.on().release != to.release {
+		if s.n >= before || s.on().release != to.release || s.child != nil && s.child.release != to.release {
 			s.beginMove()
 		}
 	}

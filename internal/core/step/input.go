@@ -164,21 +164,26 @@ type Driver struct {
 }
 
 // Tally counts leases. One that is cancelled has not begun.
-type Tally struct{ Begun, Succeeded, Failed int64 }
+type Tally struct {
+	Begun, Succeeded, Failed int64
+	AtOnce                   int64 // of those that have failed, without a long wait
+}
 
 // Add adds another to it.
 func (t *Tally) Add(n Tally) {
-	*t = Tally{t.Begun + n.Begun, t.Succeeded + n.Succeeded, t.Failed + n.Failed}
+	*t = Tally{t.Begun + n.Begun, t.Succeeded + n.Succeeded, t.Failed + n.Failed, t.AtOnce + n.AtOnce}
 }
 
 // Since returns what has been added to an earlier one.
 func (t *Tally) Since(then Tally) Tally {
-	return Tally{t.Begun - then.Begun, t.Succeeded - then.Succeeded, t.Failed - then.Failed}
+	return Tally{t.Begun - then.Begun, t.Succeeded - then.Succeeded, t.Failed - then.Failed, t.AtOnce - then.AtOnce}
 }
 
 // Work is how the leases of a pool have gone, and those of one child.
 type Work struct {
 	Trusted     Tally  // on children that were neither on trial nor weighed
+	Begun       int64  // on all children
+	Stuck       int64  // on trusted ones, and have waited far longer than is usual; only if no child is asked for
 	HasRivals   bool   // there is such a child now
 	OldStreak   int    // failures in a row on those of another generation than the watched one
 	LastFailure string // on the child or, without one, on any

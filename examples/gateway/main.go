@@ -80,6 +80,7 @@ func run(backends []string) error {
 		}
 		mux.Handle("/"+pool.Name+"/", http.StripPrefix("/"+pool.Name, proxy))
 	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // outlive whatever reads the log
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	return s.Run(ctx)

@@ -103,6 +103,7 @@ func run(handover *proc.Handover, program string, args []string) error {
 	reloads, stops := make(chan os.Signal, 1), make(chan os.Signal, 2)
 	signal.Notify(reloads, syscall.SIGHUP)
 	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // outlive whatever reads the log
 	upgrades := upgrade.Requests()
 
 	app, err := application(handover, program, args)

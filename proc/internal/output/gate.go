@@ -60,12 +60,3 @@ func (g *Gate) Pass(abandon <-chan struct{}, write func()) {
 	case <-abandon:
 	}
 }
-
-// WriteAll makes an error of a short write.
-func WriteAll(w io.Writer, p []byte) error {
-	n, err := w.Write(p)
-	if err == nil && n < len(p) {
-		return io.ErrShortWrite
-	}
-	return err
-}

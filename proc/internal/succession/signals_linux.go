@@ -40,3 +40,20 @@ func (a Action) Set(signals []os.Signal) (restore func()) {
 		}
 	}
 }
+
+// stopTimers disarms the interval timers until restore is called. They outlast an exec, and their signals
+// would end a program that has no handlers yet. A CPU profile also has a timer for each thread, which runs
+// up to the exec, and ignoring its signal drops any that is pending.
+func stopTimers() (restore func()) {
+	before := map[unix.ItimerWhich]unix.Itimerval{}
+	for _, which := range []unix.ItimerWhich{unix.ItimerReal, unix.ItimerVirtual, unix.ItimerProf} {
+		before[which], _ = unix.Setitimer(which, unix.Itimerval{}) // only bad arguments make it fail
+	}
+	handle := Ignore.Set([]os.Signal{unix.SIGPROF})
+	return func() {
+		handle()
+		for which, timer := range before {
+			_, _ = unix.Setitimer(which, timer)
+		}
+	}
+}

@@ -94,6 +94,7 @@ func Exec(path string, args, env []string, state []byte, fds []int) error {
 			_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&files)), 0, 0, 0)
 		}()
 	}
+	defer stopTimers()()
 	return &os.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, append([]string{path}, args...), env)}
 }
 

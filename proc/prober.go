@@ -9,15 +9,27 @@ import (
 	"time"
 )
 
+const defaultProbeTimeout = 5 * time.Second
+
+// readinessPause is a small part of the time that the child has had so far, so that a quick program is
+// noticed at once and a slow one is seldom asked.
+func readinessPause(elapsed time.Duration) time.Duration {
+	return min(max(elapsed/25, 8*time.Millisecond), 250*time.Millisecond)
+}
+
+// finding is what one try of a probe has shown.
+type finding uint8
+
 const (
-	defaultProbeTimeout = 5 * time.Second
-	// A readiness probe starts eagerly, for quick programs, and then eases off.
-	firstProbePause, lastProbePause = 10 * time.Millisecond, 250 * time.Millisecond
+	probeFailed finding = iota
+	probePassed
+	probeNotMade // the host lacks what that takes, which is not held against the child
 )
 
 // prober tries one child's probes, on a goroutine of its own.
 type prober struct {
 	*running
+	last    finding
 	failure string // what the child's status was last set to
 }
 
@@ -43,8 +55,12 @@ func (p *prober) probe(ctx context.Context) {
 }
 
 func (p *prober) awaitReady(ctx context.Context, probe Probe, timeout time.Duration) {
-	for pause := firstProbePause; !p.try(ctx, "readiness", probe, timeout); pause = min(2*pause, lastProbePause) {
-		if !p.sleep(ctx, pause) {
+	clock := p.Child.Clock()
+	for began := clock.Now(); p.try(ctx, "readiness", probe, timeout) != probePassed; {
+		if p.last == probeNotMade {
+			p.Child.Extend(timeout + time.Second)
+		}
+		if !p.sleep(ctx, readinessPause(clock.Now().Sub(began))) {
 			return
 		}
 	}
@@ -58,7 +74,7 @@ func (p *prober) beat(ctx context.Context, timeout time.Duration) {
 	clock, interval := p.Child.Clock(), p.Child.HeartbeatTimeout()/3
 	for pause := interval; p.sleep(ctx, pause); {
 		began := clock.Now()
-		if p.try(ctx, "heartbeat", p.Heartbeat, timeout) {
+		if p.try(ctx, "heartbeat", p.Heartbeat, timeout) != probeFailed {
 			p.health.beat()
 		}
 		pause = max(0, interval-clock.Now().Sub(began))
@@ -66,20 +82,26 @@ func (p *prober) beat(ctx context.Context, timeout time.Duration) {
 }
 
 // try makes one attempt, and keeps the child's status in step with the result.
-func (p *prober) try(ctx context.Context, purpose string, probe Probe, timeout time.Duration) bool {
+func (p *prober) try(ctx context.Context, purpose string, probe Probe, timeout time.Duration) finding {
 	err := probe.try(ctx, p.running, timeout)
 	if ctx.Err() != nil {
-		return false
+		return probeFailed
 	}
-	failure := ""
+	found, failure := probePassed, ""
 	if err != nil {
-		failure = purpose + " probe: " + err.Error()
+		found, failure = probeFailed, purpose+" probe: "+err.Error()
 	}
+	if isShortage(err) {
+		if found = probeNotMade; p.last != probeNotMade {
+			p.Child.Warn(fmt.Errorf("the host cannot make the %s probe, so the child is not judged for now: %w", purpose, err))
+		}
+	}
+	p.last = found
 	if failure != p.failure {
 		p.failure = failure
 		p.Child.SetStatus(failure)
 	}
-	return err == nil
+	return found
 }
 
 // sleep reports false if ctx ends first.

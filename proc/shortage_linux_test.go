@@ -1,0 +1,53 @@
+package proc_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/proc"
+)
+
+func init() {
+	roles["server on its port"] = func() {
+		must(0, http.Serve(must(net.Listen("tcp", "127.0.0.1:"+os.Getenv("PORT"))), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	}
+	roles["host that runs out of descriptors"] = func() {
+		server, probed := role("server on its port"), sleeper(nil)
+		server.Address, server.Heartbeat, probed.Heartbeat = proc.FreePort, proc.HTTP("/"), proc.Exec("true")
+		starve := func(ctx context.Context) error {
+			var before unix.Rlimit
+			must(0, unix.Getrlimit(unix.RLIMIT_NOFILE, &before))
+			must(0, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: before.Max}))
+			time.Sleep(2 * hostPatience)
+			must(0, unix.Setrlimit(unix.RLIMIT_NOFILE, &before))
+			time.Sleep(hostPatience)
+			fmt.Println("the shortage is over")
+			<-ctx.Done()
+			return nil
+		}
+		runHost(
+			swarm.Pool{Runner: server, HeartbeatTimeout: hostPatience},
+			swarm.Pool{Name: "q", Runner: probed, HeartbeatTimeout: hostPatience},
+			swarm.Pool{Name: "clients", Needs: []string{"p", "q"}, Runner: swarm.Func(starve)})
+	}
+}
+
+func TestChildrenOutliveAHostThatHasNoDescriptorForTheirProbes(t *testing.T) {
+	h := startHost(t, role("host that runs out of descriptors"), nil)
+	eventually(t, "the shortage is over", func() bool { return strings.Contains(h.output.String(), "the shortage is over") })
+	h.stdin.Close()
+	require.NoError(t, h.Wait())
+	assert.Equal(t, 2, strings.Count(h.output.String(), "the host cannot make the heartbeat probe"), h.output)
+	assert.NotContains(t, h.output.String(), "event dying")
+}

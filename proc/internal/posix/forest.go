@@ -10,7 +10,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/swarm/swarm/proc/internal/chore"
 	"github.com/swarm/swarm/proc/internal/fork"
+	"github.com/swarm/swarm/proc/internal/memory"
 	"github.com/swarm/swarm/proc/internal/procfs"
 	"github.com/swarm/swarm/proc/internal/watcher"
 )
@@ -25,6 +27,7 @@ type forest struct {
 	cgroups  cgroups
 	census   census
 	forks    forkCounter
+	sampler  *memory.Sampler[*tree]
 
 	watcherMu sync.Mutex
 	watcher   *watcher.Watcher // nil also where there can be none
@@ -33,8 +36,7 @@ type forest struct {
 	mu      sync.Mutex
 	trees   map[*tree]struct{}
 	leaders map[int]struct{} // the pids that a leader's own wait will reap
-	patrol  *chore
-	sampler *sampler
+	patrol  *chore.Chore
 }
 
 var current struct {
@@ -53,11 +55,13 @@ func acquireForest() *forest {
 }
 
 func newForest(id uint64, tagsWork bool) *forest {
-	return &forest{
+	f := &forest{
 		queue: fork.NewQueue(), id: id, tagsWork: tagsWork,
 		cgroups: cgroups{name: "swarm-" + strconv.Itoa(os.Getpid()) + "-" + strconv.FormatUint(id, 10)},
 		trees:   map[*tree]struct{}{}, leaders: map[int]struct{}{},
 	}
+	f.sampler = memory.NewSampler(f.readMemory)
+	return f
 }
 
 func (f *forest) release() error {
@@ -71,7 +75,7 @@ func (f *forest) release() error {
 	if !last {
 		return nil
 	}
-	f.patrol.end()
+	f.patrol.End()
 	err := f.cgroups.remove()
 	f.watcher.Stop()
 	f.queue.Close()
@@ -119,10 +123,7 @@ func (f *forest) plant(t *tree, leader procfs.ID, measure bool) {
 		f.patrol = f.startPatrol()
 	}
 	if measure {
-		if f.sampler == nil {
-			f.sampler = f.startSampler()
-		}
-		f.sampler.trees[t] = struct{}{}
+		f.sampler.Add(t, t.observer)
 	}
 }
 
@@ -143,12 +144,6 @@ func (f *forest) isLeader(pid int) bool {
 func (f *forest) fell(t *tree) {
 	f.mu.Lock()
 	delete(f.trees, t)
-	var idle *chore
-	if s := f.sampler; s != nil {
-		if delete(s.trees, t); len(s.trees) == 0 {
-			idle, f.sampler = s.chore, nil
-		}
-	}
 	f.mu.Unlock()
-	idle.end()
+	f.sampler.Remove(t)
 }

@@ -6,35 +6,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 
+	"github.com/swarm/swarm/proc/internal/memory"
 	"github.com/swarm/swarm/proc/internal/procfs"
 )
 
-// sampler measures all trees that ask for it, with one scan of the process table
-// at most. It runs only while there are any.
-type sampler struct {
-	*chore
-	trees map[*tree]struct{} // guarded by the forest
-
-	unmeasured map[*tree]bool  // in the last round
-	warned     map[string]bool // by pool
-}
-
-func (f *forest) startSampler() *sampler {
-	s := &sampler{trees: map[*tree]struct{}{}, warned: map[string]bool{}}
-	s.chore = startChore(func(ctx context.Context) { s.sample(ctx, f) })
-	return s
-}
-
 var errHidden = errors.New("/proc does not show the child")
 
-func (s *sampler) sample(ctx context.Context, f *forest) {
-	f.mu.Lock()
-	trees := slices.Collect(maps.Keys(s.trees))
-	f.mu.Unlock()
+// readMemory takes one scan of the process table at most.
+func (f *forest) readMemory(ctx context.Context, trees []*tree) []memory.Reading {
 	answers := make([]*query, len(trees))
 	var open []*query
 	for i, t := range trees {
@@ -47,24 +27,17 @@ func (s *sampler) sample(ctx context.Context, f *forest) {
 	}
 	f.answer(ctx, open)
 
-	unmeasured := map[*tree]bool{}
-	for i, t := range trees {
-		q := answers[i]
-		bytes := memoryOf(q.living, t.backend.native())
-		switch pool := t.observer.Pool(); {
-		case ctx.Err() != nil:
-			return
-		case bytes > 0:
-			t.observer.SetMemory(bytes)
-		case q.leader == 0 && len(q.living) == 0 || s.warned[pool]:
-		case !s.unmeasured[t]: // once may be a process that is just ending
-			unmeasured[t] = true
-		default:
-			s.warned[pool] = true
-			t.observer.Warn(fmt.Errorf("cannot measure memory, so MaxMemory has no effect: %w", cmp.Or(q.err, errHidden)))
+	readings := make([]memory.Reading, len(trees))
+	for i, q := range answers {
+		if ctx.Err() != nil {
+			return nil
+		}
+		readings[i].Bytes = memoryOf(q.living, trees[i].backend.native())
+		if readings[i].Bytes == 0 && (q.leader != 0 || len(q.living) > 0) {
+			readings[i].Err = cmp.Or(q.err, errHidden)
 		}
 	}
-	s.unmeasured = unmeasured
+	return readings
 }
 
 // memoryOf counts a page that the processes share once, where /proc tells of that.

@@ -55,7 +55,7 @@ func (t *tree) start(describe func(*backend.Spec) error) (err error) {
 	if spec.User != nil {
 		return fmt.Errorf("field User cannot work on Windows: %w", errors.ErrUnsupported)
 	}
-	t.observer, t.measured, t.limited = spec.Observer, spec.Measure, spec.Limits.Memory > 0
+	t.observer, t.limited = spec.Observer, spec.Limits.Memory > 0
 	if t.job, err = newJob(&spec, t.forest.port, t.key); err != nil {
 		return fmt.Errorf("start %s: %w", spec.Program, err)
 	}
@@ -65,7 +65,7 @@ func (t *tree) start(describe func(*backend.Spec) error) (err error) {
 	}
 	fdio.CloseHandle(info.Thread)
 	t.leader = newLeader(process{info.Process, info.ProcessId}, first)
-	t.forest.plant(t)
+	t.forest.plant(t, spec.Measure)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.look() // its message may have come before the tree was known

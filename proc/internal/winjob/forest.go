@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/windows"
 
 	"github.com/swarm/swarm/proc/internal/fdio"
+	"github.com/swarm/swarm/proc/internal/memory"
 )
 
 // forest is what all trees of the host share. It exists while any tree does, and
@@ -21,6 +22,7 @@ import (
 type forest struct {
 	users   int // guarded by current
 	queue   *queue
+	sampler *memory.Sampler[*tree]
 	port    windows.Handle
 	serial  atomic.Uintptr
 	closed  chan struct{}
@@ -43,7 +45,10 @@ func acquireForest() (*forest, error) {
 		if err != nil {
 			return nil, os.NewSyscallError("CreateIoCompletionPort", err)
 		}
-		f := &forest{queue: newQueue(), port: port, closed: make(chan struct{}), trees: map[uintptr]*tree{}}
+		f := &forest{
+			queue: newQueue(), sampler: memory.NewSampler(readMemory),
+			port: port, closed: make(chan struct{}), trees: map[uintptr]*tree{},
+		}
 		f.workers.Go(f.listen)
 		f.workers.Go(f.patrol)
 		current.forest = f
@@ -66,16 +71,20 @@ func (f *forest) release() {
 	fdio.CloseHandle(f.port)
 }
 
-func (f *forest) plant(t *tree) {
+func (f *forest) plant(t *tree, measure bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.trees[t.key] = t
+	if measure {
+		f.sampler.Add(t, t.observer)
+	}
 }
 
 func (f *forest) fell(t *tree) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	delete(f.trees, t.key)
+	f.mu.Unlock()
+	f.sampler.Remove(t)
 }
 
 // lastKey is no tree's. It ends the listener.
@@ -120,7 +129,6 @@ const patrolInterval = time.Second
 // patrol asks each leader whether it has ended, since a job's messages can be lost.
 // It observes and decides nothing, so it runs on real time.
 func (f *forest) patrol() {
-	meter := meter{warned: map[string]bool{}}
 	for {
 		select {
 		case <-f.closed:
@@ -135,6 +143,5 @@ func (f *forest) patrol() {
 			t.look()
 			t.mu.Unlock()
 		}
-		meter.round(trees)
 	}
 }

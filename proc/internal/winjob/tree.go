@@ -16,7 +16,6 @@ type tree struct {
 	backend  Backend
 	key      uintptr // of the job's messages
 	observer backend.Observer
-	measured bool
 	limited  bool // by Limits.Memory; the jobs inside this one post their messages too
 	job      job
 

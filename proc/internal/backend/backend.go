@@ -1,9 +1,10 @@
 // Package backend is the seam between proc's run loop and the operating system.
-// It holds only types, and builds everywhere.
+// It holds no code, and builds everywhere.
 package backend
 
 import (
 	"context"
+	"errors"
 	"os"
 	"time"
 )
@@ -90,6 +91,9 @@ type Exit struct {
 	// OutOfMemory means that the kernel killed in the tree for Limits.Memory.
 	OutOfMemory bool
 }
+
+// ErrHeir is Exit.Unknown for a leader that has succeeded another.
+var ErrHeir = errors.New("ended with unknown status, since it was a daemon")
 
 // Observer hears about a running tree, from any goroutine. A *swarm.Child is one.
 type Observer interface {

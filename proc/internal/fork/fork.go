@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/swarm/swarm/proc/internal/backend"
+	"github.com/swarm/swarm/proc/internal/queue"
 )
 
 // Marks are what makes a process a tree's leader. Zero values add nothing.
@@ -36,16 +37,16 @@ type Marks struct {
 type launch struct {
 	*backend.Spec
 	Marks
-	thread   *Thread
+	thread   *queue.Thread
 	lifeline Lifeline
 	cgroupFD int
 }
 
 var errNoScript = errors.New("this system starts children only through package syscall")
 
-// Start starts a process. The caller reaps it, and closes the lifeline once its
-// group has ended.
-func (t *Thread) Start(spec *backend.Spec, marks Marks) (pid int, line Lifeline, err error) {
+// Start starts a process from t, which is the caller's thread. The caller reaps it, and
+// closes the lifeline once its group has ended.
+func Start(t *queue.Thread, spec *backend.Spec, marks Marks) (pid int, line Lifeline, err error) {
 	l := &launch{Spec: spec, Marks: marks, thread: t}
 	if marks.Cgroup != "" {
 		if l.cgroupFD, err = unix.Open(marks.Cgroup, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {

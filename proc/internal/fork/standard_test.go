@@ -39,3 +39,9 @@ func TestAVariableIsAnArgumentOnlyAsALastResort(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{envPath, "--", "a.b=secret"}, prefix)
 }
+
+func TestWhatAShellWouldLoseIsCarriedPastIt(t *testing.T) {
+	safe, fragile := splitForShell([]string{"A=1", "DYLD_LIBRARY_PATH=/lib", "a.b=1", "IFS=:", "_B=2"})
+	assert.Equal(t, []string{"A=1", "_B=2"}, safe)
+	assert.Equal(t, []string{"DYLD_LIBRARY_PATH=/lib", "a.b=1", "IFS=:"}, fragile)
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -53,9 +54,9 @@ func (l *launch) byScript() (int, error) {
 	if l.Cgroup != "" {
 		cgroup = l.cgroupFD
 	}
-	l.thread.setForking(&s.owner.pid)
+	l.thread.OnAbort(s.killChild)
 	pid, failed, err := s.run(cgroup)
-	l.thread.setForking(nil)
+	l.thread.OnAbort(nil)
 	if limit, ok := limits[failed]; ok {
 		return 0, &limitError{limit, err}
 	}
@@ -63,6 +64,14 @@ func (l *launch) byScript() (int, error) {
 		l.Forked(pid)
 	}
 	return pid, err
+}
+
+// killChild is for a child that is still short of its program. That has done nothing
+// which it could be asked to finish.
+func (s *script) killChild() {
+	if pid := atomic.LoadInt32(&s.owner.pid); pid > 0 {
+		_ = unix.Kill(int(pid), unix.SIGKILL) // it may have just died
+	}
 }
 
 func (s *script) mark(l *launch) {

@@ -23,6 +23,7 @@ import (
 	"github.com/swarm/swarm/proc/internal/cgroup"
 	"github.com/swarm/swarm/proc/internal/fork"
 	"github.com/swarm/swarm/proc/internal/procfs"
+	"github.com/swarm/swarm/proc/internal/queue"
 )
 
 // Backend is a [backend.Backend]. Its zero value uses all that the system offers.
@@ -38,7 +39,7 @@ func (b Backend) native() bool { return isLinux && !b.Portable }
 // Start implements [backend.Backend].
 func (b Backend) Start(ctx context.Context, turn backend.Turn, describe func(*backend.Spec) error) (backend.Tree, error) {
 	t := &tree{forest: acquireForest(), backend: b}
-	err := t.forest.queue.Do(ctx, &turn, func(thread *fork.Thread) error {
+	err := t.forest.queue.Do(ctx, &turn, func(thread *queue.Thread) error {
 		spec := specs.Get().(*backend.Spec)
 		defer recycle(spec)
 		if err := describe(spec); err != nil {
@@ -63,7 +64,7 @@ func recycle(spec *backend.Spec) {
 	specs.Put(spec)
 }
 
-func (t *tree) start(ctx context.Context, thread *fork.Thread, spec *backend.Spec) (err error) {
+func (t *tree) start(ctx context.Context, thread *queue.Thread, spec *backend.Spec) (err error) {
 	t.observer, t.reach, t.limited = spec.Observer, spec.Reach, spec.Limits.Memory > 0
 	sig, _ := spec.DeathSignal.(syscall.Signal)
 	sig = cmp.Or(sig, unix.SIGKILL)
@@ -94,7 +95,7 @@ func (t *tree) start(ctx context.Context, thread *fork.Thread, spec *backend.Spe
 	return nil
 }
 
-func (t *tree) fork(thread *fork.Thread, spec *backend.Spec, marks fork.Marks) (pid int, err error) {
+func (t *tree) fork(thread *queue.Thread, spec *backend.Spec, marks fork.Marks) (pid int, err error) {
 	unmarked := t.cgroup == "" && t.tag == 0
 	if t.cgroup == "" && t.tag != 0 {
 		t.birth.forks = t.forest.forks.atLeast()
@@ -105,7 +106,7 @@ func (t *tree) fork(thread *fork.Thread, spec *backend.Spec, marks fork.Marks) (
 	if unmarked && spec.Reach == backend.AllDescendants {
 		return 0, fmt.Errorf("field Daemons: following a daemon needs Linux, with a cgroup or with /proc and no hard limit on file locks: %w", errors.ErrUnsupported)
 	}
-	pid, t.lifeline, err = thread.Start(spec, marks)
+	pid, t.lifeline, err = fork.Start(thread, spec, marks)
 	return pid, err
 }
 

@@ -9,18 +9,19 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/swarm/swarm/proc/internal/chore"
-	"github.com/swarm/swarm/proc/internal/fork"
 	"github.com/swarm/swarm/proc/internal/memory"
 	"github.com/swarm/swarm/proc/internal/procfs"
+	"github.com/swarm/swarm/proc/internal/queue"
 	"github.com/swarm/swarm/proc/internal/watcher"
 )
 
 // forest is what all trees of the host share. It exists while any tree does.
 type forest struct {
 	users    int // guarded by current
-	queue    *fork.Queue
+	queue    *queue.Queue
 	id       uint64 // nine digits, by which no other host goes
 	serial   atomic.Uint64
 	tagsWork bool
@@ -54,9 +55,12 @@ func acquireForest() *forest {
 	return current.forest
 }
 
+// stuckAfter is far longer than a fork and an exec take.
+const stuckAfter = 100 * time.Millisecond
+
 func newForest(id uint64, tagsWork bool) *forest {
 	f := &forest{
-		queue: fork.NewQueue(), id: id, tagsWork: tagsWork,
+		queue: queue.New(stuckAfter), id: id, tagsWork: tagsWork,
 		cgroups: cgroups{name: "swarm-" + strconv.Itoa(os.Getpid()) + "-" + strconv.FormatUint(id, 10)},
 		trees:   map[*tree]struct{}{}, leaders: map[int]struct{}{},
 	}

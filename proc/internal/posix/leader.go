@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/proc/internal/backend"
 	"github.com/swarm/swarm/proc/internal/fdio"
 	"github.com/swarm/swarm/proc/internal/fork"
@@ -42,8 +43,6 @@ func watchChild(t *tree, pid int) *leader {
 	return l
 }
 
-var errHeir = errors.New("ended with unknown status, since it was a daemon")
-
 // watchHeir waits for a process that need not be the host's child.
 func watchHeir(t *tree, id procfs.ID) *leader {
 	l := &leader{tree: t, pid: id.PID, start: id.Start, heir: true, exited: make(chan struct{})}
@@ -61,7 +60,7 @@ func watchHeir(t *tree, id procfs.ID) *leader {
 func (l *leader) endHeir() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.end(backend.Exit{Unknown: errHeir})
+	l.end(backend.Exit{Unknown: backend.ErrHeir})
 }
 
 func lives(id procfs.ID) bool {
@@ -69,14 +68,7 @@ func lives(id procfs.ID) bool {
 	return ok && p.ID == id && !p.Dead
 }
 
-func (l *leader) ended() bool {
-	select {
-	case <-l.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (l *leader) ended() bool { return chans.Closed(l.exited) }
 
 func (l *leader) end(exit backend.Exit) {
 	l.exit = exit

@@ -19,6 +19,7 @@ import (
 
 	"github.com/swarm/swarm/proc/internal/backend"
 	"github.com/swarm/swarm/proc/internal/fdio"
+	"github.com/swarm/swarm/proc/internal/queue"
 	"github.com/swarm/swarm/proc/internal/winexec"
 )
 
@@ -29,18 +30,14 @@ type Backend struct {
 }
 
 // Start implements [backend.Backend].
-func (b Backend) Start(ctx context.Context, turn backend.Turn, describe func(*backend.Spec) error) (started backend.Tree, err error) {
+func (b Backend) Start(ctx context.Context, turn backend.Turn, describe func(*backend.Spec) error) (backend.Tree, error) {
 	f, err := acquireForest()
 	if err != nil {
 		return nil, err
 	}
 	t := &tree{forest: f, backend: b, key: f.serial.Add(1)}
-	defer func() {
-		if started == nil { // also if the host's code has panicked
-			_ = t.Close() // the start's error is the cause
-		}
-	}()
-	if err := f.queue.do(ctx, &turn, func() error { return t.start(describe) }); err != nil {
+	if err := f.queue.Do(ctx, &turn, func(*queue.Thread) error { return t.start(describe) }); err != nil {
+		_ = t.Close() // the start's error is the cause
 		return nil, err
 	}
 	return t, nil

@@ -15,13 +15,14 @@ import (
 
 	"github.com/swarm/swarm/proc/internal/fdio"
 	"github.com/swarm/swarm/proc/internal/memory"
+	"github.com/swarm/swarm/proc/internal/queue"
 )
 
-// forest is what all trees of the host share. It exists while any tree does, and
-// holds one thread, which waits for the messages of all jobs.
+// forest is what all trees of the host share. It exists while any tree does.
+// Besides the queue's threads it holds one, which waits for the messages of all jobs.
 type forest struct {
 	users   int // guarded by current
-	queue   *queue
+	queue   *queue.Queue
 	sampler *memory.Sampler[*tree]
 	port    windows.Handle
 	serial  atomic.Uintptr
@@ -37,6 +38,9 @@ var current struct {
 	*forest
 }
 
+// stuckAfter allows for a virus scanner, which makes an ordinary start slow.
+const stuckAfter = 250 * time.Millisecond
+
 func acquireForest() (*forest, error) {
 	current.Lock()
 	defer current.Unlock()
@@ -46,7 +50,7 @@ func acquireForest() (*forest, error) {
 			return nil, os.NewSyscallError("CreateIoCompletionPort", err)
 		}
 		f := &forest{
-			queue: newQueue(), sampler: memory.NewSampler(readMemory),
+			queue: queue.New(stuckAfter), sampler: memory.NewSampler(readMemory),
 			port: port, closed: make(chan struct{}), trees: map[uintptr]*tree{},
 		}
 		f.workers.Go(f.listen)
@@ -68,6 +72,7 @@ func (f *forest) release() {
 	close(f.closed)
 	_ = windows.PostQueuedCompletionStatus(f.port, 0, lastKey, nil) // fails only if the kernel has no memory left
 	f.workers.Wait()
+	f.queue.Close()
 	fdio.CloseHandle(f.port)
 }
 

@@ -3,11 +3,11 @@
 package winjob
 
 import (
-	"errors"
 	"time"
 
 	"golang.org/x/sys/windows"
 
+	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/proc/internal/backend"
 )
 
@@ -31,20 +31,11 @@ func newLeader(p process, r rank) *leader {
 	return &leader{process: p, rank: r, exited: make(chan struct{})}
 }
 
-func (l *leader) ended() bool {
-	select {
-	case <-l.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (l *leader) ended() bool { return chans.Closed(l.exited) }
 
 // The exit codes of processes that the host terminates, which are a shell's for
 // SIGTERM and SIGKILL.
 const stoppedCode, killedCode = 128 + 15, 128 + 9
-
-var errHeir = errors.New("ended with unknown status, since it was a daemon")
 
 // look notes the leader's end, if that has come. The caller holds t.mu.
 func (t *tree) look() {
@@ -63,7 +54,7 @@ func (t *tree) look() {
 	case code == uint32(windows.STATUS_CONTROL_C_EXIT) && t.state >= signaled:
 		l.exit = backend.Exit{Code: -1, Signal: "SIGINT"}
 	case l.rank == heir:
-		l.exit.Unknown = errHeir
+		l.exit.Unknown = backend.ErrHeir
 	default:
 		l.exit = backend.Exit{Code: int(code), OutOfMemory: t.state == outOfMemory}
 	}

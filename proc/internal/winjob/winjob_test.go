@@ -3,13 +3,10 @@
 package winjob
 
 import (
-	"context"
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -133,48 +130,4 @@ func TestLimitsInAJobsTerms(t *testing.T) {
 	assert.EqualValues(t, 1875, rateOf(1.5, 8).rate)
 	assert.EqualValues(t, 1, rateOf(0.01, 256).rate)
 	assert.EqualValues(t, 10_000, rateOf(9, 8).rate)
-}
-
-func TestStuckStartsHoldUpOnlyTheirLane(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q, disk := newQueue(), make(chan struct{})
-		var starts sync.WaitGroup
-		slow := backend.Turn{Lane: backend.Lane{Pool: "slow"}, Interval: time.Second}
-		for range cap(q.places) {
-			starts.Go(func() { assert.NoError(t, q.do(t.Context(), &slow, func() error { <-disk; return nil })) })
-		}
-		synctest.Wait()
-		began := time.Now()
-		require.NoError(t, q.do(t.Context(), &backend.Turn{}, func() error { return nil }))
-		assert.Equal(t, stuckAfter, time.Since(began))
-
-		var delays []time.Duration
-		behind := slow
-		behind.Delayed = func(d time.Duration) { delays = append(delays, d) }
-		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
-		defer cancel()
-		assert.ErrorIs(t, q.do(ctx, &behind, func() error { return nil }), context.DeadlineExceeded)
-		assert.Equal(t, []time.Duration{time.Second, time.Second, time.Second / 2}, delays)
-
-		close(disk)
-		starts.Wait()
-		assert.Empty(t, q.lanes)
-		assert.Empty(t, q.places)
-	})
-}
-
-func TestLanesTakeTurns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := newQueue()
-		var starts sync.WaitGroup
-		start := func() error { time.Sleep(time.Millisecond); return nil }
-		for range 100 {
-			starts.Go(func() { assert.NoError(t, q.do(t.Context(), &backend.Turn{Lane: backend.Lane{Pool: "big"}}, start)) })
-		}
-		synctest.Wait()
-		began := time.Now()
-		require.NoError(t, q.do(t.Context(), &backend.Turn{}, start))
-		assert.Equal(t, 2*time.Millisecond, time.Since(began))
-		starts.Wait()
-	})
 }

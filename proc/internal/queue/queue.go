@@ -1,6 +1,5 @@
-//go:build unix
-
-package fork
+// Package queue decides when each start may run, and on which thread.
+package queue
 
 import (
 	"container/list"
@@ -8,10 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/proc/internal/backend"
@@ -19,20 +15,19 @@ import (
 
 const (
 	maxWidth = 4
-	// stuckAfter is when a start is taken to wait for a disk, and not for a core.
-	stuckAfter = 100 * time.Millisecond
 	// leastDelay is the shortest wait that is worth reporting.
 	leastDelay = 10 * time.Millisecond
 )
 
-// Queue runs starts on a few threads, since a fork blocks its thread and a
+// Queue runs starts on a few threads, since each blocks its thread and a
 // thousand at once would leave a thousand. Lanes take turns. A start that is stuck
 // no longer counts against the queue's width, so it holds up only its own lane.
 //
-// The threads stay until Close, since the signal for a parent's death comes when
-// the forking thread ends.
+// The threads stay until Close, since Linux sends the signal for a parent's death
+// when the forking thread ends.
 type Queue struct {
-	width int // how many starts run at once, in all and in each lane
+	width      int // how many starts run at once, in all and in each lane
+	stuckAfter time.Duration
 
 	mu      sync.Mutex
 	lanes   map[backend.Lane]*lane
@@ -63,19 +58,20 @@ type waiter struct {
 	thread *Thread       // while it runs
 }
 
-// Thread is a thread that forks.
+// Thread is a thread that runs starts.
 type Thread struct {
 	jobs  chan *waiter
 	timer *time.Timer
 	began time.Time // guarded by the queue; zero unless it runs a start that counts against the width
 
 	mu      sync.Mutex
-	forking *int32 // the pid of a child whose program has not begun, once there is one
+	onAbort func()
 }
 
-// NewQueue returns a queue that has no thread yet.
-func NewQueue() *Queue {
-	return &Queue{width: min(maxWidth, runtime.GOMAXPROCS(0)), lanes: map[backend.Lane]*lane{}}
+// New returns a queue that has no thread yet. A start that has run for stuckAfter is
+// taken to wait for a disk, and not for a core.
+func New(stuckAfter time.Duration) *Queue {
+	return &Queue{width: min(maxWidth, runtime.GOMAXPROCS(0)), stuckAfter: stuckAfter, lanes: map[backend.Lane]*lane{}}
 }
 
 // Close frees the threads. No process that they started may be left.
@@ -117,9 +113,8 @@ func (q *Queue) enter(w *waiter, turn *backend.Turn) {
 	}
 }
 
-// giveUp takes a waiter out of its lane. If it runs already, its child is killed
-// in case it is still short of its program after a while: it has then done nothing
-// that it could be asked to finish.
+// giveUp takes a waiter out of its lane. If it runs already, giveUp waits for it,
+// and aborts it once it is stuck.
 func (q *Queue) giveUp(w *waiter, cause error) error {
 	q.mu.Lock()
 	if w.place != nil {
@@ -133,7 +128,7 @@ func (q *Queue) giveUp(w *waiter, cause error) error {
 		select {
 		case <-w.done:
 			return w.err
-		case <-time.After(stuckAfter):
+		case <-time.After(q.stuckAfter):
 			q.mu.Lock()
 			w.thread.abort()
 			q.mu.Unlock()
@@ -155,7 +150,7 @@ func (q *Queue) dispatch() {
 		next.running++
 		q.running++
 		w.thread.began = time.Now()
-		w.thread.timer.Reset(stuckAfter)
+		w.thread.timer.Reset(q.stuckAfter)
 		w.thread.jobs <- w
 		q.file(next)
 	}
@@ -204,7 +199,7 @@ func (q *Queue) thread() *Thread {
 		return t
 	}
 	t := &Thread{jobs: make(chan *waiter, 1)}
-	t.timer = time.AfterFunc(stuckAfter, func() { q.onStuck(t) })
+	t.timer = time.AfterFunc(q.stuckAfter, func() { q.onStuck(t) })
 	go q.serve(t)
 	return t
 }
@@ -212,7 +207,7 @@ func (q *Queue) thread() *Thread {
 func (q *Queue) onStuck(t *Thread) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !t.began.IsZero() && time.Since(t.began) >= stuckAfter {
+	if !t.began.IsZero() && time.Since(t.began) >= q.stuckAfter {
 		t.began = time.Time{}
 		q.running--
 		q.dispatch()
@@ -260,15 +255,15 @@ func (t *Thread) abort() {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.forking != nil {
-		if pid := atomic.LoadInt32(t.forking); pid > 0 {
-			_ = unix.Kill(int(pid), unix.SIGKILL) // it may have just died
-		}
+	if t.onAbort != nil {
+		t.onAbort()
 	}
 }
 
-func (t *Thread) setForking(pid *int32) {
+// OnAbort sets the function that cuts the running start short, if that is stuck and its
+// context has ended. The start must set nil before it returns.
+func (t *Thread) OnAbort(abort func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.forking = pid
+	t.onAbort = abort
 }

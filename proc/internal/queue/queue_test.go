@@ -1,11 +1,11 @@
-//go:build unix
-
-package fork
+package queue
 
 import (
 	"context"
+	"io"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +17,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+const stuckAfter = 100 * time.Millisecond
+
 // crowd is a lane of starts that each end when they are let go.
 type crowd struct {
 	*Queue
@@ -25,7 +27,7 @@ type crowd struct {
 }
 
 func newCrowd(t *testing.T, n int, turn backend.Turn) *crowd {
-	c := &crowd{Queue: NewQueue(), began: make(chan struct{}, n), letGo: make(chan struct{})}
+	c := &crowd{Queue: New(stuckAfter), began: make(chan struct{}, n), letGo: make(chan struct{})}
 	for range n {
 		c.Go(func() {
 			assert.NoError(t, c.Do(context.Background(), &turn, func(*Thread) error {
@@ -60,7 +62,7 @@ func TestStuckStartsHoldUpOnlyTheirLane(t *testing.T) {
 }
 
 func TestLanesTakeTurns(t *testing.T) {
-	q := NewQueue()
+	q := New(stuckAfter)
 	defer q.Close()
 	q.width, q.running = 1, 1 // nothing runs until all are waiting
 	var order []string
@@ -101,8 +103,39 @@ func TestAWaitIsReportedAndCanBeGivenUp(t *testing.T) {
 	assert.LessOrEqual(t, reported, time.Since(began))
 }
 
-func TestWhatAShellWouldLoseIsCarriedPastIt(t *testing.T) {
-	safe, fragile := splitForShell([]string{"A=1", "DYLD_LIBRARY_PATH=/lib", "a.b=1", "IFS=:", "_B=2"})
-	assert.Equal(t, []string{"A=1", "_B=2"}, safe)
-	assert.Equal(t, []string{"DYLD_LIBRARY_PATH=/lib", "a.b=1", "IFS=:"}, fragile)
+func TestAStuckStartMakesWayAndIsAbortedWhenGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New(stuckAfter)
+		defer q.Close()
+		ctx, giveUp := context.WithCancel(t.Context())
+		var starts sync.WaitGroup
+		slow := backend.Turn{Lane: backend.Lane{Pool: "slow"}, Interval: time.Second}
+		for range q.width {
+			starts.Go(func() {
+				assert.ErrorIs(t, q.Do(ctx, &slow, func(thread *Thread) error {
+					disk, abort := context.WithCancelCause(context.Background())
+					thread.OnAbort(func() { abort(io.EOF) })
+					defer thread.OnAbort(nil)
+					<-disk.Done()
+					return context.Cause(disk)
+				}), io.EOF)
+			})
+		}
+		synctest.Wait()
+		began := time.Now()
+		require.NoError(t, q.Do(t.Context(), &backend.Turn{}, func(*Thread) error { return nil }))
+		assert.Equal(t, stuckAfter, time.Since(began))
+
+		var delays []time.Duration
+		behind := slow
+		behind.Delayed = func(d time.Duration) { delays = append(delays, d) }
+		impatient, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+		defer cancel()
+		assert.ErrorIs(t, q.Do(impatient, &behind, func(*Thread) error { return nil }), context.DeadlineExceeded)
+		assert.Equal(t, []time.Duration{time.Second, time.Second}, delays)
+
+		giveUp()
+		starts.Wait()
+		assert.Empty(t, q.lanes)
+	})
 }

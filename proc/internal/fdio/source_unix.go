@@ -116,7 +116,8 @@ func drain(fd int, deliver func([]byte)) {
 
 // DrainFile is [Source.Drain] for a pipe from package os.
 func DrainFile(pipe *os.File, deliver func([]byte)) {
-	if conn, err := pipe.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { drain(int(fd), deliver) }) // a closed pipe holds nothing
-	}
+	_ = control(pipe, func(fd int) error { // a closed pipe holds nothing
+		drain(fd, deliver)
+		return nil
+	})
 }

@@ -52,11 +52,7 @@ func (t *Table) AddAgain() { t.FDs = append(t.FDs, t.FDs[len(t.FDs)-1]) }
 
 // AddCopy adds c and leaves its mode alone, which the host and all children share.
 func (t *Table) AddCopy(c syscall.Conn) error {
-	var fd int
-	err := control(c, func(original int) (err error) {
-		fd, err = duplicate(original)
-		return os.NewSyscallError("dup", err)
-	})
+	fd, err := Copy(c)
 	if err == nil {
 		t.add(fd)
 	}
@@ -167,13 +163,20 @@ func SetBlocking(c syscall.Conn) error {
 	return control(c, func(fd int) error { return os.NewSyscallError("fcntl", unix.SetNonblock(fd, false)) })
 }
 
-func control(c syscall.Conn, use func(fd int) error) error {
-	conn, err := c.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if closed := conn.Control(func(fd uintptr) { err = use(int(fd)) }); closed != nil {
-		return closed
-	}
-	return err
+// Descriptor returns c's own descriptor, which is valid until c is closed.
+func Descriptor(c syscall.Conn) (fd int, err error) {
+	err = control(c, func(own int) error {
+		fd = own
+		return nil
+	})
+	return fd, err
+}
+
+// Copy returns a descriptor that stays open when c is closed. It is closed on exec.
+func Copy(c syscall.Conn) (fd int, err error) {
+	err = control(c, func(own int) (err error) {
+		fd, err = duplicate(own)
+		return os.NewSyscallError("dup", err)
+	})
+	return fd, err
 }

@@ -129,15 +129,3 @@ func isOneObject(a, b windows.Handle) bool {
 
 // SetBlocking fails, since no child could inherit the socket.
 func SetBlocking(syscall.Conn) error { return errOnlyThree }
-
-func control(c syscall.Conn, use func(windows.Handle) error) error {
-	conn, err := c.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var result error
-	if err := conn.Control(func(h uintptr) { result = use(windows.Handle(h)) }); err != nil {
-		return err
-	}
-	return result
-}

@@ -4,6 +4,8 @@ import (
 	"maps"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/swarm/swarm/proc/internal/fdio"
 )
 
 // State is what the host's next program needs to take a watcher over.
@@ -23,8 +25,7 @@ func (w *Watcher) Hold() *State {
 	w.mu.Lock()
 	s := &State{TagPrefix: w.tagPrefix, Entries: maps.Clone(w.entries), Serial: w.serial, PID: w.pid}
 	if w.pid != 0 {
-		conn, _ := w.pipe.SyscallConn()                         // fails only for a nil file
-		_ = conn.Control(func(fd uintptr) { s.Pipe = int(fd) }) // and this for a closed one
+		s.Pipe, _ = fdio.Descriptor(w.pipe) // it is open while a shell runs
 	}
 	return s
 }

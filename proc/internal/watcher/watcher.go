@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/swarm/swarm/proc/internal/fdio"
+	"github.com/swarm/swarm/proc/internal/fork"
 )
 
 //go:embed watcher.sh
@@ -159,11 +160,7 @@ func (w *Watcher) await(pid int, alive *os.File) {
 }
 
 func reap(pid int) {
-	for {
-		if _, err := syscall.Wait4(pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
-			return
-		}
-	}
+	_, _, _ = fork.Wait(pid, 0) // fails only if something else in the host has reaped it
 }
 
 // tell sends lines. A shell that does not take it is killed, and the next one

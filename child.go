@@ -10,6 +10,7 @@ import (
 
 	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/mailbox"
+	"github.com/swarm/swarm/internal/private"
 )
 
 const signalBuffer = 16
@@ -201,6 +202,12 @@ func (c *Child) report(in step.Input) {
 func (c *Child) measure(in step.Input) {
 	in.Child = c.id
 	c.swarm.inbox.Measure(in)
+}
+
+func init() {
+	private.Pulse = func(child any, report step.Report, d time.Duration) {
+		child.(*Child).measure(step.Input{Report: report, Number: int64(d)})
+	}
 }
 
 func (s *Swarm) startChild(a *step.Action) *Child {

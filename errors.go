@@ -225,8 +225,6 @@ func describe(err error) (why *step.Cause) {
 	}
 	if errors.Is(err, ErrDoNotRestart) {
 		why.Kind = step.CauseFinal
-	} else if errors.Is(err, ErrHeartbeatTimeout) { // a runner may judge heartbeats itself, as package proc does
-		why.Kind = step.CauseHeartbeatTimeout
 	}
 	return why
 }

@@ -122,8 +122,6 @@ func (h *handover) holdStill(ctx context.Context, timeout time.Duration, s trans
 	defer giveUp()
 	var held holds
 	defer held.release()
-	h.holds.Add(1)
-	held.add(func() { h.holds.Add(1) })
 	if !held.await(holding, h.helpers.close) {
 		return fmt.Errorf("a probe or a stop command has not ended: %w", context.Cause(holding))
 	}

@@ -59,8 +59,7 @@ type handover struct {
 	answer  *os.File // is set in a trial
 	sockets hostSockets
 	helpers helperGate
-	busy    atomic.Bool   // exec runs
-	holds   atomic.Uint64 // counts the beginnings and ends of holds, so it is odd during one
+	busy    atomic.Bool // exec runs
 
 	mu        sync.Mutex
 	inherited *handoverState // nil at a first start, and once the pools are declared

@@ -39,8 +39,6 @@ func (*running) withdraw() {}
 
 func beginHelper(func()) (end func()) { return func() {} }
 
-func holdCount() uint64 { return 0 }
-
 func mayHandOver() bool { return false }
 
 func onTrial() bool { return false }

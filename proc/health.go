@@ -2,27 +2,25 @@ package proc
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/private"
 )
 
-// health reports a child's readiness and heartbeats, and knows its deadlines. Its
-// methods are safe from any goroutine.
-//
-// The swarm allows every silence the pool's HeartbeatTimeout. When a silence is to
-// be allowed more or less than that, health judges it, and beats in the child's place.
+// health reports a child's readiness and heartbeats, and the time that it is to get
+// beyond the pool's timeouts. The swarm judges them. Its methods are safe from any goroutine.
 type health struct {
 	child *swarm.Child
 
 	mu       sync.Mutex
 	stage    stage
-	since    time.Time     // the start, or the last heartbeat, plus what is excused
-	extended time.Time     // how long the child has asked to be waited for; in a stop, the kill
-	judge    *judge        // nil while the swarm judges
-	readied  chan struct{} // closed at ready, if anyone waits for that
+	began    time.Time      // the start, plus what is excused
+	extended time.Time      // how long the child has asked to be waited for; in a stop, the kill
+	watchdog *time.Duration // the timeout for heartbeats, if the child chose it
+	readied  chan struct{}  // closed at ready, if anyone waits for that
 }
 
 type stage uint8
@@ -33,15 +31,7 @@ const (
 	leaving
 )
 
-type judge struct {
-	timeout time.Duration // 0 allows any silence
-	own     bool          // the child chose the timeout, so it holds past a heartbeat
-	due     time.Time
-	holds   uint64      // holdCount when the check was set
-	stop    func() bool // nil while no check is due
-}
-
-func (h *health) begin(c *swarm.Child) { h.child, h.since = c, c.Clock().Now() }
+func (h *health) begin(c *swarm.Child) { h.child, h.began = c, c.Clock().Now() }
 
 func (h *health) now() time.Time { return h.child.Clock().Now() }
 
@@ -55,12 +45,11 @@ func (h *health) reportReady() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.stage == notReady {
-		h.stage, h.since, h.extended = ready, h.now(), time.Time{}
+		h.stage, h.extended = ready, time.Time{}
 		h.child.Ready()
 		if h.readied != nil {
 			close(h.readied)
 		}
-		h.schedule()
 	}
 }
 
@@ -83,14 +72,9 @@ func (h *health) awaitReady(ctx context.Context) bool {
 func (h *health) beat() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.stage != ready {
-		return
-	}
-	h.since, h.extended = h.now(), time.Time{}
-	h.child.Heartbeat()
-	if j := h.judge; j != nil && !j.own {
-		j.cancel()
-		h.judge = nil
+	if h.stage == ready {
+		h.child.Heartbeat()
+		h.endGrace()
 	}
 }
 
@@ -98,10 +82,19 @@ func (h *health) beat() {
 func (h *health) setTimeout(d time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.judge.cancel()
-	if h.judge = (&judge{timeout: d, own: true}); h.stage == ready {
-		h.since, h.extended = h.now(), time.Time{}
-		h.schedule()
+	h.watchdog = &d
+	private.Pulse(h.child, step.ReportPulseTimeout, d)
+	if h.stage == ready {
+		h.endGrace()
+	}
+}
+
+// endGrace follows a heartbeat. The swarm cannot do this by itself, since it reads only the
+// newest report of each kind, and not in their order.
+func (h *health) endGrace() {
+	if !h.extended.IsZero() {
+		h.extended = time.Time{}
+		private.Pulse(h.child, step.ReportPulseGrace, 0)
 	}
 }
 
@@ -110,8 +103,11 @@ func (h *health) extend(d time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.child.Extend(d)
-	h.extended = later(h.extended, h.now().Add(d))
-	h.takeOver()
+	now := h.now()
+	h.extended = later(h.extended, now.Add(d))
+	if h.stage == ready {
+		private.Pulse(h.child, step.ReportPulseGrace, h.extended.Sub(now))
+	}
 }
 
 // excuse moves the deadline by the time that the child, or its helper, has waited
@@ -119,12 +115,12 @@ func (h *health) extend(d time.Duration) {
 func (h *health) excuse(waited time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.since = h.since.Add(waited)
 	switch timeout := h.child.ReadyTimeout(); {
 	case h.stage == notReady && timeout > 0:
-		h.child.Extend(h.since.Add(timeout).Sub(h.now()))
+		h.began = h.began.Add(waited)
+		h.child.Extend(h.began.Add(timeout).Sub(h.now()))
 	case h.stage == ready:
-		h.takeOver()
+		private.Pulse(h.child, step.ReportPulseExcuse, waited)
 	case h.stage == leaving && !h.extended.IsZero():
 		h.extended = h.extended.Add(waited)
 		h.child.Extend(h.extended.Sub(h.now()))
@@ -142,13 +138,12 @@ func (h *health) excuseInterval() time.Duration {
 	return interval
 }
 
-// end stops the judging, once the child is stopping or dead. It returns the stage that
+// end stops the reports, once the child is stopping or dead. It returns the stage that
 // the child was in.
 func (h *health) end() (reached stage) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if reached = h.stage; reached != leaving {
-		h.judge.cancel()
 		h.stage, h.extended = leaving, time.Time{}
 	}
 	return reached
@@ -174,55 +169,4 @@ func later(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-func (h *health) takeOver() {
-	if timeout := h.child.HeartbeatTimeout(); h.stage == ready && h.judge == nil && timeout > 0 {
-		h.judge = &judge{timeout: timeout}
-		h.schedule()
-	}
-}
-
-func (h *health) deadline() time.Time { return later(h.since.Add(h.judge.timeout), h.extended) }
-
-// schedule beats for the child, and sets the next check.
-func (h *health) schedule() {
-	j, pools := h.judge, h.child.HeartbeatTimeout()
-	if j == nil || j.timeout == 0 && pools == 0 {
-		return
-	}
-	h.child.Heartbeat()
-	pause := pools / 3
-	if left := h.deadline().Sub(h.now()); j.timeout > 0 && (pools == 0 || left < pause) {
-		pause = left
-	}
-	j.due, j.holds = h.now().Add(pause), holdCount()
-	j.stop = h.child.Clock().AfterFunc(max(pause, time.Millisecond), func() { h.check(j) })
-}
-
-func (h *health) check(j *judge) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.judge != j || h.stage != ready {
-		return
-	}
-	// A host that was suspended or starved has heard nothing, so that time is excused.
-	now := h.now()
-	if late := now.Sub(j.due); late > max(j.timeout/8, 10*time.Millisecond) {
-		h.since = later(h.since, now.Add(-j.timeout/2))
-	}
-	if holds := holdCount(); holds != j.holds || holds%2 == 1 { // nor has one that was about to hand over
-		h.since = now
-	}
-	if j.timeout > 0 && !now.Before(h.deadline()) {
-		h.child.Died(fmt.Errorf("%w (%v)", swarm.ErrHeartbeatTimeout, now.Sub(h.since).Round(time.Millisecond)))
-		return
-	}
-	h.schedule()
-}
-
-func (j *judge) cancel() {
-	if j != nil && j.stop != nil {
-		j.stop()
-	}
 }

@@ -56,14 +56,6 @@ func (r *running) withdraw() {
 	}
 }
 
-// holdCount changes when a hold begins or ends, and is odd during one.
-func holdCount() uint64 {
-	if h := thisHost.Load(); h != nil {
-		return h.holds.Load()
-	}
-	return 0
-}
-
 // Carries is false for a runner that only wraps a Command, since its own code would end.
 func (*handover) Carries(runner swarm.Runner) bool {
 	_, ok := runner.(Command)
@@ -183,8 +175,5 @@ func (r *running) hold(held *holds, tree *posix.TreeState) *childState {
 func (h *health) asked() (watchdog *time.Duration, extended time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.judge != nil && h.judge.own {
-		watchdog = new(h.judge.timeout)
-	}
-	return watchdog, max(0, h.extended.Sub(h.now()))
+	return h.watchdog, max(0, h.extended.Sub(h.now()))
 }

@@ -104,8 +104,12 @@ func (b *Inbox[H]) overwrite(in step.Input) {
 		key.pool = in.Text
 	}
 	if i, ok := b.latest[key]; ok {
-		if in.Report == step.ReportExtend {
-			in.Number = max(in.Number, b.batch.Inputs[i].Number)
+		switch unread := b.batch.Inputs[i].Number; in.Report {
+		case step.ReportExtend:
+			in.Number = max(in.Number, unread)
+		case step.ReportPulseExcuse:
+			in.Number += unread
+		default:
 		}
 		b.batch.Inputs[i] = in
 		return

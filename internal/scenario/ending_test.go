@@ -90,7 +90,6 @@ func TestDoNotRestartCountsAfterAnotherFailure(t *testing.T) {
 		"hook, then a code":        {ready, nil, code(78), "failed"},
 		"deadline":                 {hangs, nil, final, "failed"},
 		"deadline, then a code":    {hangs, nil, code(78), "backoff"},
-		"own judge, then a code":   {dies(swarm.ErrHeartbeatTimeout), nil, code(78), "backoff"},
 		"hook, then a stop's code": {ready, nil, code(143), "backoff"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -72,7 +72,7 @@ func (ch *Child) Inherit(g *Group, owner Owner, at Place, w *wire.Child) {
 		id: w.ID, phase: phaseCodes.Value(w.Phase), stop: Reason(w.Stop), runner: routineCodes.Value(w.Runner),
 		startedAt: w.StartedAt, readyAt: w.ReadyAt, healthy: w.Healthy, deadline: w.Deadline, finishBy: w.FinishBy,
 		drainBy: w.DrainBy, recycleAt: w.RecycleAt,
-		pulse:  pulse{w.Pulse.Timeout, w.Pulse.Last, w.Pulse.Checks, w.Pulse.Stalls},
+		pulse:  pulse{timeout: w.Pulse.Timeout, last: w.Pulse.Last, from: w.Pulse.Last, checks: w.Pulse.Checks, stalls: w.Pulse.Stalls},
 		memory: memory{memoryCodes.Value(w.Memory.Use), w.Memory.Bytes, w.Memory.Loaded, w.Memory.Inherited},
 		pid:    w.PID, note: w.Note, cause: w.Cause.Value(),
 	}

@@ -17,11 +17,21 @@ const maxStalls = 3
 // after three quarters of the timeout and at its end: a stall that ends just at
 // one check still makes the other late, or leaves time to hear the child.
 type pulse struct {
-	timeout time.Duration // the HeartbeatTimeout that the child was told of; 0 for none
+	timeout time.Duration // the HeartbeatTimeout that the child was told of, or its own; 0 for none
 	last    step.Instant  // its last heartbeat, or when it became ready
-	checks  uint8         // that have passed since then, or since a stall
+	from    step.Instant  // since when its silence counts: last, plus what is excused
+	checks  uint8         // that have passed since then
 	stalls  uint8
+
+	// What the child has asked for. After a handover its runner reports that again.
+	own   bool         // it chose the timeout
+	grace step.Instant // it may be silent until then
 }
+
+// end is when the silence has lasted too long.
+func (p *pulse) end() step.Instant { return max(p.from.Add(p.timeout), p.grace) }
+
+func (p *pulse) firstCheck() step.Instant { return p.end() - step.Instant(p.timeout/4) }
 
 // Beats reports whether the child has to send heartbeats.
 func (ch *Child) Beats() bool { return ch.pulse.timeout > 0 }
@@ -46,9 +56,37 @@ func (ch *Child) onHeartbeat() {
 	}
 }
 
+func (ch *Child) onOwnTimeout(timeout time.Duration) {
+	ch.pulse.timeout, ch.pulse.own = timeout, true
+	if ch.Serving() && !ch.Beats() {
+		ch.deadline = step.Never
+		ch.Arm()
+		ch.owner.Review() // its probation no longer waits for a heartbeat
+	}
+	ch.onHeartbeat()
+}
+
+// listen counts the silence from now.
 func (ch *Child) listen() {
-	ch.pulse.checks = 0
-	ch.setDeadline(ch.pulse.timeout - ch.pulse.timeout/4)
+	ch.pulse.from, ch.pulse.checks = ch.swarm.Now, 0
+	ch.deadline = ch.pulse.firstCheck()
+	ch.Arm()
+}
+
+// allowSilence moves the end of the present silence.
+func (ch *Child) allowSilence(from, grace step.Instant) {
+	p := &ch.pulse
+	before := p.end()
+	p.from, p.grace = from, grace
+	if !ch.Serving() || !ch.Beats() {
+		return
+	}
+	if first := p.firstCheck(); first > ch.swarm.Now {
+		p.checks, ch.deadline = 0, first
+	} else {
+		ch.deadline += p.end() - before // a check that is still late shows a stall
+	}
+	ch.Arm()
 }
 
 func (ch *Child) checkPulse() {
@@ -60,7 +98,7 @@ func (ch *Child) checkPulse() {
 		p.checks++
 		ch.setDeadline(p.timeout / 4)
 	default:
-		ch.miss(step.OwnCause(step.CauseHeartbeatTimeout, ""), p.timeout)
+		ch.miss(step.OwnCause(step.CauseHeartbeatTimeout, ""), time.Duration(p.end()-p.from))
 	}
 }
 
@@ -68,7 +106,7 @@ func (ch *Child) checkPulse() {
 // start how often to send heartbeats, if at all, so it is never asked for more of them.
 func (ch *Child) Reconfigure(before *step.Settings) {
 	r := ch.place.Release
-	relaxed := ch.Beats() && (r.HeartbeatTimeout == 0 || r.HeartbeatTimeout > ch.pulse.timeout)
+	relaxed := ch.Beats() && !ch.pulse.own && (r.HeartbeatTimeout == 0 || r.HeartbeatTimeout > ch.pulse.timeout)
 	if relaxed {
 		ch.pulse.timeout = r.HeartbeatTimeout
 	}

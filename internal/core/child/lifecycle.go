@@ -89,6 +89,12 @@ func (ch *Child) take(in *step.Input) {
 	switch in.Report {
 	case step.ReportHeartbeat:
 		ch.onHeartbeat()
+	case step.ReportPulseTimeout:
+		ch.onOwnTimeout(time.Duration(in.Number))
+	case step.ReportPulseGrace:
+		ch.allowSilence(ch.pulse.from, ch.swarm.Now.Add(time.Duration(in.Number)))
+	case step.ReportPulseExcuse:
+		ch.allowSilence(min(ch.pulse.from.Add(time.Duration(in.Number)), ch.swarm.Now), ch.pulse.grace)
 	case step.ReportPID:
 		ch.pid = int(in.Number)
 		ch.Emit(step.Started)

@@ -143,6 +143,11 @@ const (
 	ReportReleased // the last lease on a child that was withdrawn has ended
 	ReportFailure  // a lease on it has failed; this comes once a second at most
 	ReportUse      // of the pool named in Text, and of no child: Use, and in Number the Instant since when
+
+	// These change how long the child may go without a heartbeat. Number is a duration.
+	ReportPulseTimeout // its own timeout, in place of the pool's, or 0 for none. It counts as a heartbeat
+	ReportPulseGrace   // it may be silent for so long from now, until the next such report
+	ReportPulseExcuse  // so much of its silence was the host's doing
 )
 
 // Use is what a pool's callers are doing.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/private"
 )
 
 // These errors are returned wrapped. Test for them with [errors.Is].
@@ -247,7 +248,8 @@ func outcome(ctx context.Context, err error) (why *step.Cause) {
 		return nil
 	case everyLeaf(err, "", func(err error, op string) bool { return isCanceled(err, op) || isClosed(err, op) }):
 		why.Kind = step.CauseClosed
-	case errors.As(err, new(*ExitError)) || errors.As(err, new(interface{ ExitCode() int })): // as that of os/exec has
+	case errors.As(err, new(*ExitError)), errors.As(err, new(private.StartError)),
+		errors.As(err, new(interface{ ExitCode() int })): // as that of os/exec has
 		why.Kind = step.CauseStatus
 	}
 	return why

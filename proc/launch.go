@@ -53,14 +53,6 @@ func (r *running) attend(ctx context.Context) {
 	r.enroll()
 }
 
-// startError is a start that has failed. Its method tells the swarm that this is a process's own
-// failure, and none to stop, also if the child has just been asked to.
-type startError struct{ error }
-
-func (e startError) Unwrap() error { return e.error }
-
-func (startError) ExitCode() int { return -1 }
-
 func (c *Command) backend() backend.Backend {
 	if c.system != nil {
 		return c.system

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/private"
 	"github.com/swarm/swarm/proc/internal/backend"
 	"github.com/swarm/swarm/proc/internal/notify"
 	"github.com/swarm/swarm/proc/internal/output"
@@ -68,7 +69,7 @@ func (r *running) runOnce(ctx context.Context) error {
 	defer r.cleanUp()
 	defer r.finish()
 	if err := r.start(ctx); err != nil {
-		return startError{err}
+		return private.StartError{Err: err}
 	}
 	r.supervise(ctx)
 	if lost, ok := errors.AsType[*lostPort](r.result); ok && !r.address.Taken() {

@@ -137,6 +137,19 @@ func TestAKillForMemoryIsNamed(t *testing.T) {
 	assert.Equal(t, "SIGKILL", exitOf(t, err).Signal)
 }
 
+func TestAStartThatFailsInAShutdownIsOnlyAWarning(t *testing.T) {
+	cmd, preparing := sleeper(nil), make(chan struct{})
+	cmd.Prepare = func(ctx context.Context, _ *proc.Start) error {
+		close(preparing)
+		<-ctx.Done()
+		return os.ErrNotExist
+	}
+	h := start(t, swarm.Pool{Runner: cmd})
+	<-preparing
+	h.stop()
+	assert.Contains(t, h.first(swarm.KindWarning).Error, os.ErrNotExist.Error())
+}
+
 func TestTimeInTheQueueDoesNotCountAgainstAStart(t *testing.T) {
 	tree, turns, admit := newFakeTree(t), make(chan backend.Turn), make(chan struct{})
 	tree.queue = func(turn backend.Turn) { turns <- turn; <-admit }

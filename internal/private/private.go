@@ -1,5 +1,4 @@
-// Package private has the reports that package proc makes to a swarm, and that no other
-// runner can make.
+// Package private has what package proc tells a swarm, and no other runner can.
 package private
 
 import (
@@ -11,3 +10,11 @@ import (
 // Pulse tells the core of a change in how long a child may go without a heartbeat. The
 // child is a *swarm.Child. Package swarm sets the function, since it imports this package.
 var Pulse func(child any, report step.Report, d time.Duration)
+
+// StartError is returned by a runner whose process could not be started. If the child has
+// been asked to stop meanwhile, that is still the process's own failure, and not the stop's.
+type StartError struct{ Err error }
+
+func (e StartError) Error() string { return e.Err.Error() }
+
+func (e StartError) Unwrap() error { return e.Err }

@@ -60,7 +60,7 @@ type CauseKind uint8
 const (
 	CauseError    CauseKind = iota
 	CauseStopping           // a runner or a hook returned it after its context had ended
-	CauseStatus             // the same, and it tells how a process ended
+	CauseStatus             // the same, and it tells how a process ended, or why it did not start
 	CauseClosed             // the same, and in the end it says only that something was closed
 	CauseFinal              // the runner asks not to be restarted
 	CauseHook               // the Serve hook returned it

@@ -3,7 +3,6 @@
 package proc_test
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -230,25 +229,7 @@ func TestAFailedPrepareIsACrashAndCleansUp(t *testing.T) {
 	}
 }
 
-func TestTheHostTalksToItsChild(t *testing.T) {
-	onBothBackEnds(t, func(t *testing.T) {
-		cmd := sh(`echo ready >&2; while read word; do echo "<$word>"; done; echo bye; exit 1`)
-		cmd.Prepare, cmd.Ready, cmd.Stderr = openPipes, proc.Line("ready"), io.Discard
-		served := make(chan pipes, 1)
-		h := startReady(t, swarm.Pool{Runner: cmd, Serve: func(_ context.Context, c *swarm.Child) error {
-			served <- c.Value().(pipes)
-			return nil
-		}})
-		p := <-served
-		fmt.Fprintln(p.in, "one")
-		assert.Equal(t, "<one>\n", must(bufio.NewReader(p.out).ReadString('\n')))
-
-		fmt.Fprintln(p.in, "two")
-		require.NoError(t, p.in.Close())
-		assert.Equal(t, 1, h.end().ExitCode)
-		assert.Equal(t, "<two>\nbye\n", string(must(io.ReadAll(p.out))), "unread output outlives the child")
-	})
-}
+func TestTheHostTalksToItsChild(t *testing.T) { onBothBackEnds(t, talkToAChild) }
 
 func TestABlockedReadEndsWithTheChild(t *testing.T) {
 	cmd := wrapped(`"$@" & wait`, role("escapee"))

@@ -1,11 +1,9 @@
 package proc_test
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"testing"
@@ -31,11 +29,6 @@ func init() {
 		fmt.Print("out")
 		fmt.Fprint(os.Stderr, "err")
 		windows.ExitProcess(1)
-	}
-	roles["echo"] = func() {
-		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-			fmt.Printf("<%s>\n", lines.Text())
-		}
 	}
 	roles["scanning host"] = func() {
 		cmd := role("complainer")
@@ -100,19 +93,4 @@ func TestTheEndOfTheOutputDoesNotWaitForItsWriter(t *testing.T) {
 	assert.Contains(t, start(t, swarm.Pool{Runner: cmd}).first(swarm.KindDying).Error, "its last output: outerr")
 }
 
-func TestTheHostTalksToItsChild(t *testing.T) {
-	cmd := role("echo")
-	cmd.Prepare = openPipes
-	served := make(chan pipes, 1)
-	h := startReady(t, swarm.Pool{Runner: cmd, Serve: func(_ context.Context, c *swarm.Child) error {
-		served <- c.Value().(pipes)
-		return nil
-	}})
-	p := <-served
-	fmt.Fprintln(p.in, "one")
-	assert.Equal(t, "<one>\n", must(bufio.NewReader(p.out).ReadString('\n')))
-	fmt.Fprintln(p.in, "two")
-	require.NoError(t, p.in.Close())
-	h.end()
-	assert.Equal(t, "<two>\n", string(must(io.ReadAll(p.out))), "unread output outlives the child")
-}
+func TestTheHostTalksToItsChild(t *testing.T) { talkToAChild(t) }

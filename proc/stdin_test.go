@@ -3,6 +3,7 @@
 package proc_test
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/proc"
@@ -20,6 +22,33 @@ func init() {
 		fmt.Println("ready")
 		fmt.Printf("read %q\n", must(io.ReadAll(os.Stdin)))
 	}
+	roles["echo"] = func() {
+		fmt.Fprintln(os.Stderr, "ready")
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			fmt.Printf("<%s>\n", lines.Text())
+		}
+		fmt.Println("bye")
+		os.Exit(1)
+	}
+}
+
+// talkToAChild tests StdinPipe and StdoutPipe.
+func talkToAChild(t *testing.T) {
+	cmd := role("echo")
+	cmd.Prepare, cmd.Ready, cmd.Stderr = openPipes, proc.Line("ready"), io.Discard
+	served := make(chan pipes, 1)
+	h := startReady(t, swarm.Pool{Runner: cmd, Serve: func(_ context.Context, c *swarm.Child) error {
+		served <- c.Value().(pipes)
+		return nil
+	}})
+	p := <-served
+	fmt.Fprintln(p.in, "one")
+	assert.Equal(t, "<one>\n", must(bufio.NewReader(p.out).ReadString('\n')))
+
+	fmt.Fprintln(p.in, "two")
+	require.NoError(t, p.in.Close())
+	assert.Equal(t, 1, h.end().ExitCode)
+	assert.Equal(t, "<two>\nbye\n", string(must(io.ReadAll(p.out))), "unread output outlives the child")
 }
 
 func TestCloseStdinStopsEachChildByItsOwnPipe(t *testing.T) {

@@ -37,7 +37,7 @@ func (s *Swarm) Apply(pools ...Pool) *Op {
 	if err != nil {
 		return s.refuse(step.Apply, "", err)
 	}
-	if op := s.handover.declare(releases, programs); op != nil {
+	if op := s.declare(releases, programs); op != nil {
 		return op
 	}
 	return s.sendWith(&step.Call{Verb: step.Apply, Releases: releases}, programs...)

@@ -127,6 +127,28 @@ func (j *journal) unflushed() (errs []error) {
 	return errs
 }
 
+// flush waits until the events are out, for flushTimeout at most.
+func (j *journal) flush(ctx context.Context, clock Clock) error {
+	waiting, cancel := withTimeout(ctx, clock, flushTimeout)
+	defer cancel()
+	progress := make(chan struct{}, 1)
+	for !j.flushed(func() {
+		select {
+		case progress <- struct{}{}:
+		default:
+		}
+	}) {
+		select {
+		case <-progress:
+		case <-waiting.Done():
+			if err := errors.Join(context.Cause(ctx), errors.Join(j.unflushed()...)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // logTo returns an outbox's deliver function for a log handler.
 func logTo(h slog.Handler) func(context.Context, []Event) {
 	return func(ctx context.Context, batch []Event) {

@@ -194,7 +194,7 @@ func (s *Swarm) beginRouting(pool string) (*lease.Router[*Child], error) {
 	for _, route := range s.core.Out.Routes {
 		r.Apply(route, s.children[route.Child])
 	}
-	if s.core.Out.Routes = nil; s.handover.in(holdingLeases) || s.handover.in(halted) {
+	if s.core.Out.Routes = nil; s.handover.HoldsLeases() {
 		r.Hold()
 	}
 	s.routers.mu.Lock()

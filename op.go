@@ -165,7 +165,7 @@ func (s *Swarm) Signal(pool string, sig os.Signal) *Op {
 func (s *Swarm) send(call step.Call) *Op { return s.sendWith(&call) }
 
 func (s *Swarm) sendWith(call *step.Call, programs ...*program) *Op {
-	if err := s.handover.refusal(); err != nil {
+	if err := s.handover.Refusal(); err != nil {
 		return s.refuse(call.Verb, call.Pool, call.Error(err))
 	}
 	return s.enqueue(call, programs...)

@@ -48,6 +48,7 @@ import (
 	"github.com/swarm/swarm/internal/core"
 	"github.com/swarm/swarm/internal/core/plan"
 	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/handover"
 	"github.com/swarm/swarm/internal/lease"
 	"github.com/swarm/swarm/internal/mailbox"
 )
@@ -101,7 +102,7 @@ type Swarm struct {
 	routers routers
 	numbers atomic.Uint64 // of Ops and releases
 
-	handover *handover // nil unless the host has one
+	handover *handover.Swarm[*Child, Runner] // nil unless the host has one
 	ending   ending
 
 	done   context.Context // ends with the last tick
@@ -156,28 +157,35 @@ func New(o Options, pools ...Pool) (*Swarm, error) {
 		doneBy:   step.Never,
 	}
 	s.done, s.finish = context.WithCancel(context.Background())
-	inherited := s.link(&o)
+	host, inherited := s.link(&o)
 	releases, programs, err := s.prepareAll(pools, o.Handover != nil)
 	if err != nil {
 		return nil, err
 	}
 	ordered, err := plan.InOrder(releases)
+	var inheritedPools int
 	switch {
 	case err != nil:
 		return nil, err
 	case inherited == nil:
 		s.begin(releases, programs)
 	default:
-		s.handover.inherit(inherited)
+		inheritedPools = s.inherit(inherited, host.Trial())
 	}
 	s.core.ShutdownTimeout = o.ShutdownTimeout
 	s.alarm.init(s.clock, s.epoch, s.inbox.Ring)
 	if s.journal, err = newJournal(s.done, o); err != nil {
 		return nil, err
 	}
-	if err := s.handover.join(inherited, ordered, programs); err != nil {
+	if err := s.join(host, inherited != nil); err != nil {
 		s.finish()
 		return nil, err
+	}
+	// With no pools, New declares nothing, unless there is nothing to declare them for.
+	if inherited != nil && (len(pools) > 0 || inheritedPools == 0) {
+		s.declare(ordered, programs)
+	} else if inherited != nil && !host.Trial() {
+		s.handover.Remind()
 	}
 	s.inbox.Ring()
 	return s, nil
@@ -217,7 +225,7 @@ func (s *Swarm) Run(ctx context.Context) error {
 func (s *Swarm) Tick() (running bool) {
 	s.ticking.Lock()
 	defer s.ticking.Unlock()
-	return s.handover.in(halted) || s.handover.in(undeclared) || s.tick()
+	return s.handover.HoldsTicks() || s.tick()
 }
 
 func (s *Swarm) tick() (running bool) {
@@ -267,7 +275,7 @@ func (s *Swarm) tick() (running bool) {
 	s.batch.Reset()
 
 	if s.handover != nil && c.Stopping() {
-		s.handover.stop()
+		s.handover.Stop()
 	}
 	if c.Stopped() {
 		return !s.conclude()
@@ -295,11 +303,15 @@ func (s *Swarm) Kill() {
 }
 
 func (s *Swarm) stopAll(verb step.Verb) {
+	stop := sync.OnceFunc(func() { s.inbox.Stop(verb) })
 	if s.handover != nil {
-		s.handover.shutDown(verb)
-	} else {
-		s.inbox.Stop(verb)
+		s.handover.Stop()
+		s.handover.Declare(func() { // inherited children are adopted only to be stopped
+			s.adopt(nil, nil)
+			stop() // before the first tick
+		})
 	}
+	stop()
 }
 
 // Err returns what went wrong in the shutdown. It is nil until the swarm has shut

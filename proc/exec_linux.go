@@ -14,7 +14,7 @@ import (
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/internal/core/step"
-	"github.com/swarm/swarm/internal/transfer"
+	driver "github.com/swarm/swarm/internal/handover"
 	"github.com/swarm/swarm/proc/internal/posix"
 	"github.com/swarm/swarm/proc/internal/succession"
 )
@@ -27,7 +27,7 @@ func (h *handover) exec(ctx context.Context, next *Successor) (err error) {
 	switch {
 	case s == nil:
 		return errors.New("no swarm has it in Options.Handover")
-	case s.Running().Err() != nil:
+	case s.Running.Err() != nil:
 		return swarm.ErrShutdown
 	case s.Undeclared():
 		return errors.New("the pools that this program inherited have not been declared")
@@ -37,7 +37,7 @@ func (h *handover) exec(ctx context.Context, next *Successor) (err error) {
 	defer h.busy.Store(false)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.Running(), func() { cancel(swarm.ErrShutdown) })()
+	defer context.AfterFunc(s.Running, func() { cancel(swarm.ErrShutdown) })()
 
 	stops := make(chan os.Signal, 1)
 	if len(next.Stops) > 0 {
@@ -66,7 +66,7 @@ func (h *handover) exec(ctx context.Context, next *Successor) (err error) {
 		defer succession.Ignore.Set(next.Ignore)()
 		defer succession.Default.Set(next.Stops)()
 		// Stop returns once each signal that a handler has taken is in its channel.
-		if signal.Stop(stops); len(stops) > 0 || s.Running().Err() != nil {
+		if signal.Stop(stops); len(stops) > 0 || s.Running.Err() != nil {
 			return swarm.ErrShutdown
 		}
 		return succession.Exec(next.Path, next.Args, effective(slices.Concat(os.Environ(), next.Env)), data, state.Descriptors)
@@ -74,7 +74,7 @@ func (h *handover) exec(ctx context.Context, next *Successor) (err error) {
 }
 
 // admit finds the next program, and tries it.
-func (h *handover) admit(ctx context.Context, s transfer.Swarm[*swarm.Child, swarm.Runner], next *Successor) (tried os.FileInfo, err error) {
+func (h *handover) admit(ctx context.Context, s *driver.Swarm[*swarm.Child, swarm.Runner], next *Successor) (tried os.FileInfo, err error) {
 	if next.Args == nil {
 		next.Args = os.Args[1:]
 	}
@@ -98,7 +98,7 @@ const holdTimeout = 10 * time.Second
 type unsettled struct{ error }
 
 // atRest calls use while nothing moves.
-func (h *handover) atRest(ctx context.Context, s transfer.Swarm[*swarm.Child, swarm.Runner], use func(*handoverState) error) error {
+func (h *handover) atRest(ctx context.Context, s *driver.Swarm[*swarm.Child, swarm.Runner], use func(*handoverState) error) error {
 	left := holdTimeout
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		if err := s.Rest(ctx); err != nil {
@@ -117,7 +117,7 @@ func (h *handover) atRest(ctx context.Context, s transfer.Swarm[*swarm.Child, sw
 }
 
 // holdStill holds the children before it halts the swarm, so that its last tick has all their reports.
-func (h *handover) holdStill(ctx context.Context, timeout time.Duration, s transfer.Swarm[*swarm.Child, swarm.Runner], use func(*handoverState) error) error {
+func (h *handover) holdStill(ctx context.Context, timeout time.Duration, s *driver.Swarm[*swarm.Child, swarm.Runner], use func(*handoverState) error) error {
 	holding, giveUp := context.WithTimeout(ctx, timeout)
 	defer giveUp()
 	var held holds
@@ -161,7 +161,7 @@ func (h *handover) holdStill(ctx context.Context, timeout time.Duration, s trans
 	return use(state)
 }
 
-func newState(snapshot *transfer.Snapshot[*swarm.Child, swarm.Runner], sockets []succession.Socket) *handoverState {
+func newState(snapshot *driver.Snapshot[*swarm.Child, swarm.Runner], sockets []succession.Socket) *handoverState {
 	state := &handoverState{Format: stateFormat, Swarm: &snapshot.State, Sockets: sockets, Commands: map[step.ReleaseID]*plainCommand{}}
 	for id, runner := range snapshot.Runners {
 		if c, ok := runner.(Command); ok {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/internal/core/step"
+	driver "github.com/swarm/swarm/internal/handover"
 	"github.com/swarm/swarm/internal/transfer"
 	"github.com/swarm/swarm/internal/wire"
 	"github.com/swarm/swarm/proc/internal/address"
@@ -63,7 +64,7 @@ type handover struct {
 
 	mu        sync.Mutex
 	inherited *handoverState // nil at a first start, and once the pools are declared
-	swarm     transfer.Swarm[*swarm.Child, swarm.Runner]
+	swarm     *driver.Swarm[*swarm.Child, swarm.Runner]
 	children  map[*swarm.Child]*running // that have a tree
 }
 
@@ -136,7 +137,7 @@ func (h *handover) Inherited() *wire.State {
 	return h.inherited.Swarm
 }
 
-func (h *handover) Join(s transfer.Swarm[*swarm.Child, swarm.Runner]) error {
+func (h *handover) Join(s *driver.Swarm[*swarm.Child, swarm.Runner]) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.swarm != nil {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/internal/transfer"
+	driver "github.com/swarm/swarm/internal/handover"
 	"github.com/swarm/swarm/proc/internal/succession"
 )
 
@@ -20,10 +20,10 @@ const defaultTrialTimeout = 30 * time.Second
 
 // try runs the successor as a child, with the state as it is now but no descriptor of it. Exiting
 // with status 0 is not enough, since any program can do that.
-func (h *handover) try(ctx context.Context, s transfer.Swarm[*swarm.Child, swarm.Runner], next *Successor) (err error) {
+func (h *handover) try(ctx context.Context, s *driver.Swarm[*swarm.Child, swarm.Runner], next *Successor) (err error) {
 	var data []byte
 	sockets := h.sockets.describe()
-	s.View(func(snapshot *transfer.Snapshot[*swarm.Child, swarm.Runner]) {
+	s.View(func(snapshot *driver.Snapshot[*swarm.Child, swarm.Runner]) {
 		data, err = json.Marshal(newState(snapshot, sockets))
 	})
 	if err != nil {

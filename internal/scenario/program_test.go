@@ -18,6 +18,7 @@ import (
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/internal/chans"
 	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/internal/handover"
 	"github.com/swarm/swarm/internal/transfer"
 	"github.com/swarm/swarm/internal/wire"
 	"github.com/swarm/swarm/swarmtest"
@@ -118,7 +119,7 @@ type program struct {
 	*rig
 	machine   *machine
 	inherited legacy
-	link      transfer.Swarm[*swarm.Child, swarm.Runner]
+	link      *handover.Swarm[*swarm.Child, swarm.Runner]
 	log       strings.Builder
 	gone      chan struct{}
 	held      atomic.Pointer[chan struct{}] // is closed at the end of a halt
@@ -131,7 +132,7 @@ func (*program) Trial() bool                                       { return fals
 func (*program) Ties(*swarm.Child) bool                            { return false }
 func (*program) Declared()                                         {}
 
-func (p *program) Join(s transfer.Swarm[*swarm.Child, swarm.Runner]) error {
+func (p *program) Join(s *handover.Swarm[*swarm.Child, swarm.Runner]) error {
 	p.link = s
 	return nil
 }
@@ -220,9 +221,9 @@ func (p *program) begin() *attempt {
 	a := &attempt{program: p, done: make(chan struct{})}
 	go func() {
 		defer close(a.done)
-		ctx, cancel := context.WithTimeout(p.link.Running(), time.Hour)
+		ctx, cancel := context.WithTimeout(p.link.Running, time.Hour)
 		defer cancel()
-		var s *transfer.Snapshot[*swarm.Child, swarm.Runner]
+		var s *handover.Snapshot[*swarm.Child, swarm.Runner]
 		for s == nil && a.err == nil {
 			if a.err = p.link.Rest(ctx); a.err == nil {
 				s, a.err = p.link.Halt(ctx)
@@ -250,7 +251,7 @@ func (p *program) begin() *attempt {
 	return a
 }
 
-func hasUnstarted(s *transfer.Snapshot[*swarm.Child, swarm.Runner]) bool {
+func hasUnstarted(s *handover.Snapshot[*swarm.Child, swarm.Runner]) bool {
 	for _, p := range s.Core.Pools {
 		for ch := range p.Children {
 			if ch.PID == 0 {

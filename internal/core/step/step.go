@@ -25,7 +25,8 @@ type State struct {
 	timers timers
 }
 
-// Stage is what the swarm as a whole is doing. The middle three are those of a handover.
+// Stage is what the swarm as a whole is doing. The middle three are those of a handover. The driver
+// refuses calls in all three. Once the core is at rest in the last, it withholds leases, and then ticks.
 //
 //	running ◄──► resting ──► draining ──► holding
 //	   └────────────┴───────────┴────────────┴──► stopping ──► stopped

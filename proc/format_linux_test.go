@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -21,7 +21,7 @@ import (
 	"github.com/swarm/swarm/internal/core/step"
 	"github.com/swarm/swarm/internal/wire"
 	"github.com/swarm/swarm/proc/internal/backend"
-	"github.com/swarm/swarm/proc/internal/succession"
+	"github.com/swarm/swarm/proc/internal/handover"
 )
 
 // The files in testdata/handover were written by the release that brought their format. They never change.
@@ -32,15 +32,15 @@ var (
 	format1Fields string
 )
 
-func readFormat1(t *testing.T) *handoverState {
-	s, err := readState(format1)
+func readFormat1(t *testing.T) *handover.State[plainCommand] {
+	s, err := handover.ReadState[plainCommand](format1)
 	require.NoError(t, err)
 	return s
 }
 
 func TestASwarmOfFormat1IsRead(t *testing.T) {
 	h := new(Handover)
-	h.system.inherited = readFormat1(t)
+	h.system.State = readFormat1(t)
 	s, err := swarm.New(swarm.Options{Handover: h, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	pools, slots := map[string]swarm.PoolStatus{}, map[string]string{}
@@ -74,7 +74,7 @@ func TestACoreOfFormat1IsWrittenAsItWasRead(t *testing.T) {
 
 func TestTheProcessesOfFormat1AreRead(t *testing.T) {
 	s := readFormat1(t)
-	children := map[string]*childState{}
+	children := map[string]*handover.Child[plainCommand]{}
 	for _, p := range s.Swarm.Core.Pools {
 		for ch := range p.Children {
 			children[p.Name] = s.Children[ch.ID]
@@ -83,7 +83,7 @@ func TestTheProcessesOfFormat1AreRead(t *testing.T) {
 		}
 		for _, r := range p.Releases {
 			if plain := s.Commands[r.ID]; plain != nil && plain.Listeners == nil {
-				c, exact := plain.command(nil, new(hostSockets))
+				c, exact := plain.command(nil, new(handover.Sockets))
 				assert.Equal(t, r.Fingerprint, c.Fingerprint(), p.Name)
 				assert.Equal(t, p.Name != "notified" || r.Version != "1", exact, "all but the one with a Prepare")
 			}
@@ -93,10 +93,18 @@ func TestTheProcessesOfFormat1AreRead(t *testing.T) {
 	assert.Equal(t, "all ", string(children["slow"].Streams[0].Scanned.Pending))
 	assert.Equal(t, 10*time.Minute, *children["notified"].Watchdog)
 	assert.EqualValues(t, "/", children["notified"].Prepared.Dir)
-	listed := s.Descriptors
-	s.Descriptors = nil
-	s.listDescriptors()
-	assert.ElementsMatch(t, listed, s.Descriptors)
+	assert.ElementsMatch(t, s.Descriptors, s.ListDescriptors())
+}
+
+// nameInFormat1 is what the list of fields calls a type. JSON does not hold that.
+func nameInFormat1(t reflect.Type) string {
+	return cmp.Or(map[reflect.Type]string{
+		reflect.TypeFor[wire.Core]():                    "State",
+		reflect.TypeFor[backend.WatcherState]():         "State",
+		reflect.TypeFor[handover.State[plainCommand]](): "handoverState",
+		reflect.TypeFor[handover.Child[plainCommand]](): "childState",
+		reflect.TypeFor[handover.Stream]():              "streamState",
+	}[t], t.Name())
 }
 
 // fieldsOf adds a line for each value that JSON holds of the type: its path, and its kind.
@@ -109,7 +117,7 @@ func fieldsOf(t reflect.Type, path string, lines map[string]bool, seen []reflect
 	case !slices.Contains(seen, t):
 		for _, f := range reflect.VisibleFields(t) {
 			if f.IsExported() && !f.Anonymous && f.Tag.Get("json") != "-" {
-				fieldsOf(f.Type, strings.Replace(t.Name(), "Core", "State", 1)+"."+f.Name, lines, append(seen, t))
+				fieldsOf(f.Type, nameInFormat1(t)+"."+f.Name, lines, append(seen, t))
 			}
 		}
 	}
@@ -126,7 +134,7 @@ var neverRead = regexp.MustCompile(`^((Goal|Handover|Plan|Refused|Share|Shortfal
 // The sample has a value for only some fields.
 func TestNoFieldOfFormat1IsGone(t *testing.T) {
 	now := map[string]bool{}
-	fieldsOf(reflect.TypeFor[handoverState](), "state", now, nil)
+	fieldsOf(reflect.TypeFor[handover.State[plainCommand]](), "state", now, nil)
 	for line := range strings.Lines(format1Fields) {
 		assert.True(t, now[strings.TrimSpace(line)] || neverRead.MatchString(line), line)
 	}
@@ -141,24 +149,18 @@ func TestAStateThatCannotBeReadIsExplained(t *testing.T) {
 		`{"Format": 1, "Swarm": {`:                "unexpected end",
 		`{}`:                                      "holds no swarm",
 	} {
-		assert.ErrorContains(t, new(handover).takeOver(&succession.Legacy{State: []byte(state)}), cause)
+		_, err := handover.ReadState[plainCommand]([]byte(state))
+		assert.ErrorContains(t, err, cause)
 	}
 }
 
-// Again is the command that a host's next program makes of c.
-func (c Command) Again() (Command, error) {
-	var sockets hostSockets
-	for _, l := range c.Listeners {
-		sockets.open = append(sockets.open, hostSocket{addr: addrOf(l.Addr()), conn: l.(syscall.Conn)})
-	}
-	for _, conn := range c.PacketConns {
-		sockets.open = append(sockets.open, hostSocket{addr: addrOf(conn.LocalAddr()), conn: conn.(syscall.Conn)})
-	}
+// Again is the command that a host's next program makes of c. Its sockets come from h.
+func (c Command) Again(h *Handover) (Command, error) {
 	plain := new(plainCommand)
 	data, err := json.Marshal(plainOf(&c))
 	if err == nil {
 		err = json.Unmarshal(data, plain)
 	}
-	again, _ := plain.command(nil, &sockets)
+	again, _ := plain.command(nil, &h.system.Sockets)
 	return again, err
 }

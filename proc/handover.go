@@ -14,7 +14,7 @@ import (
 // Handover lets a host replace its own program and keep its child processes. Get it from
 // [Inherit], open listeners through it, and set it as [swarm.Options.Handover]. Its methods
 // are safe from any goroutine.
-type Handover struct{ system handover }
+type Handover struct{ system host }
 
 // Successor is the program that takes over. Its zero value is the one at the host's own path,
 // with the host's arguments and environment.
@@ -65,12 +65,12 @@ func (h *Handover) Trial() bool { return h.system.Trial() }
 //
 // Call it before the swarm runs. Inherited listeners that have not been asked for by then are closed.
 func (h *Handover) Listen(open func(network, address string) (net.Listener, error), network, address string) (net.Listener, error) {
-	return h.system.listen(open, network, address)
+	return h.system.Sockets.Listen(open, network, address)
 }
 
 // ListenPacket is [Handover.Listen] for [net.ListenPacket].
 func (h *Handover) ListenPacket(network, address string) (net.PacketConn, error) {
-	return h.system.listenPacket(network, address)
+	return h.system.Sockets.ListenPacket(network, address)
 }
 
 // Exec replaces the host's program, which keeps its pid. It returns only if that fails, and the

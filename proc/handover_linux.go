@@ -1,159 +1,104 @@
 package proc
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
-	"fmt"
+	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"sync"
+	"slices"
 	"sync/atomic"
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/internal/core/step"
-	driver "github.com/swarm/swarm/internal/handover"
 	"github.com/swarm/swarm/internal/transfer"
 	"github.com/swarm/swarm/internal/wire"
-	"github.com/swarm/swarm/proc/internal/address"
-	"github.com/swarm/swarm/proc/internal/posix"
-	"github.com/swarm/swarm/proc/internal/succession"
+	"github.com/swarm/swarm/proc/internal/backend"
+	"github.com/swarm/swarm/proc/internal/handover"
 )
 
-// A handover has two sides. The old program tries the new one (trial_linux.go), and holds its
-// children still and execs (exec_linux.go, hold_linux.go). The new one inherits, here, and
-// adopts each child (adopt_linux.go).
-
-// stateFormat is the version of handoverState, with all that it leads to. Every later release
-// must read it: testdata/handover has a sample.
-const stateFormat = 1
-
-// handoverState is what a program is given, as JSON. In a trial it has no Children, no Forest and
-// no descriptors.
-type handoverState struct {
-	Format   int
-	Swarm    *wire.State
-	Commands map[step.ReleaseID]*plainCommand
-	Children map[step.ChildID]*childState
-	Forest   *posix.ForestState
-	Sockets  []succession.Socket
-	// Descriptors are all that the rest refers to.
-	Descriptors []int
-}
-
-func readState(data []byte) (*handoverState, error) {
-	s := new(handoverState)
-	switch err := json.Unmarshal(data, s); {
-	case s.Format > stateFormat:
-		return nil, fmt.Errorf("the state has format %d, and this program reads formats up to %d", s.Format, stateFormat)
-	case err != nil:
-		return nil, fmt.Errorf("read the state: %w", err)
-	case s.Format < 1 || s.Swarm == nil:
-		return nil, errors.New("read the state: it holds no swarm")
-	}
-	return s, nil
-}
-
-// handover is a [transfer.Host].
-type handover struct {
-	path    string   // that the program was started by
-	answer  *os.File // is set in a trial
-	sockets hostSockets
-	helpers helperGate
-	busy    atomic.Bool // exec runs
-
-	mu        sync.Mutex
-	inherited *handoverState // nil at a first start, and once the pools are declared
-	swarm     *driver.Swarm[*swarm.Child, swarm.Runner]
-	children  map[*swarm.Child]*running // that have a tree
-}
+// host joins package handover to what only this one knows: a Command, in plain_linux.go, and a
+// running child, in carry_linux.go.
+type host struct{ handover.Host[plainCommand] }
 
 // thisHost is nil until Inherit is called.
-var thisHost atomic.Pointer[handover]
+var thisHost atomic.Pointer[host]
 
 func mayHandOver() bool { return thisHost.Load() != nil }
 
 func onTrial() bool { return mayHandOver() && thisHost.Load().Trial() }
 
-func (h *handover) inherit() error {
+func (h *host) inherit() error {
 	if mayHandOver() {
 		return errors.New("it has been called before")
 	}
-	if err := posix.PrepareToExec(); err != nil {
-		return fmt.Errorf("it must come first in main: %w", err)
-	}
-	h.path, h.children = ownPath(), map[*swarm.Child]*running{}
-	legacy, err := succession.Receive()
-	if err == nil && legacy != nil {
-		err = h.takeOver(legacy)
-	}
+	err := h.Inherit(carrier)
 	if err == nil {
 		thisHost.Store(h)
 	}
 	return err
 }
 
-func (h *handover) takeOver(legacy *succession.Legacy) error {
-	s, err := readState(legacy.State)
-	if err != nil {
-		return err
-	}
-	succession.Seal(s.Descriptors)
-	h.inherited, h.answer = s, legacy.Answer
-	h.sockets.unclaimed, h.sockets.trial = s.Sockets, h.Trial()
-	for _, child := range s.Children {
-		address.Adopt(child.Address)
-	}
-	if s.Forest == nil {
-		return nil
-	}
-	return posix.AdoptForest(s.Forest, len(s.Children))
+func (h *host) link() transfer.Host[*swarm.Child, swarm.Runner] { return h }
+
+func (h *host) exec(ctx context.Context, next *Successor) error {
+	return h.Exec(ctx, carrier, (*handover.Successor)(next))
 }
 
-// ownPath keeps symbolic links, which os.Executable resolves.
-func ownPath() string {
-	path, _ := exec.LookPath(os.Args[0]) // else the next check fails
-	named, err1 := os.Stat(path)
-	running, err2 := os.Stat("/proc/self/exe")
-	if err1 != nil || err2 == nil && !os.SameFile(named, running) {
-		path, _ = os.Executable() // without one, Exec asks for a Path
-	}
-	if absolute, err := filepath.Abs(path); err == nil && path != "" {
-		return absolute
-	}
-	return path
+// Carries is false for a runner that only wraps a Command, since its own code would end.
+func (*host) Carries(runner swarm.Runner) bool {
+	_, ok := runner.(Command)
+	return ok
 }
 
-func (h *handover) link() transfer.Host[*swarm.Child, swarm.Runner] { return h }
-
-func (h *handover) Trial() bool { return h.answer != nil }
-
-func (h *handover) Inherited() *wire.State {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.inherited == nil || h.swarm != nil {
-		return nil
+func (h *host) Revive(release step.ReleaseID, declared swarm.Runner) (swarm.Runner, bool) {
+	if plain := h.State.Commands[release]; plain != nil {
+		return plain.revive(declared, &h.Sockets)
 	}
-	return h.inherited.Swarm
+	return nil, false
 }
 
-func (h *handover) Join(s *driver.Swarm[*swarm.Child, swarm.Runner]) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.swarm != nil {
-		return errors.New("another swarm has it, and a host can hand over only one")
+func (h *host) Adopt(child *wire.Child, declared swarm.Runner) swarm.Runner {
+	state, wasReady := h.State.Children[child.ID], child.ReadyAt != step.Never
+	plain := state.Prepared
+	if plain == nil {
+		plain = h.State.Commands[child.ReleaseID]
 	}
-	h.swarm = s
+	r := new(running)
+	r.Command, _ = plain.revive(declared, &h.Sockets)
+	return swarm.RunnerFunc(func(ctx context.Context, c *swarm.Child) error {
+		r.Child = c
+		defer r.cleanUp()
+		defer r.finish()
+		r.adopt(state, wasReady)
+		r.attend(ctx)
+		r.supervise(ctx)
+		return r.result
+	})
+}
+
+// commands is a [handover.Proc].
+type commands struct{ backend.Carrier }
+
+var carrier = commands{system.(backend.Carrier)}
+
+func (commands) Plain(runner swarm.Runner) *plainCommand {
+	if c, ok := runner.(Command); ok {
+		return plainOf(&c)
+	}
 	return nil
 }
 
-func (h *handover) Declared() {
-	if h.Trial() {
-		_, _ = h.answer.WriteAt([]byte(succession.Consent), 0) // or else the trial fails
-		return
+func (commands) Environ(added []string) []string {
+	return effective(slices.Concat(os.Environ(), added))
+}
+
+func (commands) TrialRunner(path string, args, env []string, files []*os.File, _ map[step.ReleaseID]*plainCommand) swarm.Runner {
+	return Command{
+		Path: path, Args: args, Env: env, Stdout: io.Discard, Stderr: io.Discard, OutputInErrors: true,
+		Without: Watcher | Cgroups, // which the host may have ruled out
+		Prepare: func(_ context.Context, s *Start) error {
+			s.ExtraFiles = files
+			return nil
+		},
 	}
-	h.sockets.closeUnclaimed()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.inherited = nil
 }

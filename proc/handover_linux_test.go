@@ -543,13 +543,16 @@ func TestOutputThatIsNotDeliveredHoldsAHandoverUp(t *testing.T) {
 }
 
 func TestEveryPlainValueOfACommandIsHandedOver(t *testing.T) {
-	c := everyField(t)
+	c, h := everyField(t), new(proc.Handover)
+	c.Listeners[0], c.PacketConns[0] = must(h.Listen(net.Listen, "tcp", "127.0.0.1:0")), must(h.ListenPacket("udp", "127.0.0.1:0"))
+	defer c.Listeners[0].Close()
+	defer c.PacketConns[0].Close()
 	c.Path, c.Dir, c.Args, c.Env = "caf\xe9", "/\xff", []string{"\x80", `"["`}, []string{"A=\xe9"}
 	for _, c.Ready = range []proc.Readiness{
 		nil, proc.Notify(), proc.Line("up"), proc.LineMatching(regexp.MustCompile("^up$")), proc.HTTP("/up"), proc.TCP(":1"),
 		proc.Exec("test", "-e", "up"), proc.AnyServer(proc.TCP(":1")),
 	} {
-		assert.Equal(t, c.Fingerprint(), must(c.Again()).Fingerprint(), c.Ready)
+		assert.Equal(t, c.Fingerprint(), must(c.Again(h)).Fingerprint(), c.Ready)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/swarm/swarm/proc/internal/backend"
+	"github.com/swarm/swarm/proc/internal/handover"
 )
 
 // helper is a program that runs beside a child, as a tree of its own.
@@ -22,32 +23,15 @@ func (h helper) validate() error {
 	return checkProgram(h.path, h.args)
 }
 
-// run returns once nothing of the helper is left. A timeout, if there is one,
-// begins when the helper's turn to start has come.
+// run returns once nothing of the helper is left. A timeout, if there is one, begins when the
+// helper's turn to start has come. Only a probe has one, and a handover may cut that short.
 func (h helper) run(ctx context.Context, r *running, timeout time.Duration, env ...string) error {
-	for {
-		if again, err := h.runOnce(ctx, r, timeout, env); !again {
-			return err
-		}
-	}
+	return handover.RunHelper(ctx, timeout > 0, func(ctx context.Context) error { return h.runOnce(ctx, r, timeout, env) })
 }
 
-var errHandover = errors.New("a handover has cut it short")
-
-// runOnce gives way to a handover if the helper is a probe, which is the kind that has a timeout.
-func (h helper) runOnce(ctx context.Context, r *running, timeout time.Duration, env []string) (again bool, err error) {
+func (h helper) runOnce(ctx context.Context, r *running, timeout time.Duration, env []string) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var cutShort func()
-	if timeout > 0 {
-		cutShort = func() { cancel(errHandover) }
-	}
-	defer beginHelper(cutShort)()
-	err = h.attend(ctx, cancel, r, timeout, env)
-	return err != nil && errors.Is(context.Cause(ctx), errHandover), err
-}
-
-func (h helper) attend(ctx context.Context, cancel context.CancelCauseFunc, r *running, timeout time.Duration, env []string) error {
 	var timer *time.Timer
 	tree, err := r.backend().Start(ctx, r.turn(h.path, true), func(spec *backend.Spec) error {
 		if timeout > 0 {

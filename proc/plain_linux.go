@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/swarm/swarm"
-	"github.com/swarm/swarm/proc/internal/succession"
+	"github.com/swarm/swarm/proc/internal/handover"
 )
 
 // plainCommand is a Command that JSON can hold. With it, a host's next program can stop and
@@ -19,13 +19,16 @@ import (
 type plainCommand struct {
 	Command
 	// These hide the fields of Command that are not plain values.
-	Listeners, PacketConns []succession.Addr `json:",omitempty"`
-	Ready, Heartbeat, Stop []text            `json:",omitempty"`
+	Listeners, PacketConns []handover.Addr `json:",omitempty"`
+	Ready, Heartbeat, Stop []text          `json:",omitempty"`
 	Args, Env              []text
 	Path, Dir              text
 	StopSignal             syscall.Signal `json:",omitempty"`
 	Prepare                bool           `json:",omitempty"`
 	Stdout, Stderr         struct{}       `json:",omitzero"`
+
+	revived *Command // what revive returns
+	exact   bool
 }
 
 // text is a string whose bytes need not be UTF-8. If they are not, JSON has them as a list.
@@ -64,10 +67,10 @@ func plainOf(c *Command) *plainCommand {
 	}
 	p.StopSignal, _ = c.StopSignal.(syscall.Signal)
 	for _, l := range c.Listeners {
-		p.Listeners = append(p.Listeners, addrOf(l.Addr()))
+		p.Listeners = append(p.Listeners, handover.AddrOf(l.Addr()))
 	}
 	for _, conn := range c.PacketConns {
-		p.PacketConns = append(p.PacketConns, addrOf(conn.LocalAddr()))
+		p.PacketConns = append(p.PacketConns, handover.AddrOf(conn.LocalAddr()))
 	}
 	return p
 }
@@ -86,9 +89,18 @@ func isFunc(described []string) bool {
 
 var errProbeIsGone = errors.New("the probe was a function of the host's last program")
 
+// revive is command, done once for a release and all its children.
+func (p *plainCommand) revive(declared swarm.Runner, sockets *handover.Sockets) (Command, bool) {
+	if p.revived == nil {
+		p.revived = new(Command)
+		*p.revived, p.exact = p.command(declared, sockets)
+	}
+	return *p.revived, p.exact
+}
+
 // command takes its writers and functions from the runner that is declared for the pool now. It
 // reports whether the result starts the same children as the original did.
-func (p *plainCommand) command(declared swarm.Runner, sockets *hostSockets) (c Command, exact bool) {
+func (p *plainCommand) command(declared swarm.Runner, sockets *handover.Sockets) (c Command, exact bool) {
 	now, _ := declared.(Command)
 	c = p.Command
 	c.Path, c.Dir, c.Args, c.Env = string(p.Path), string(p.Dir), convert[string](p.Args), convert[string](p.Env)
@@ -100,8 +112,8 @@ func (p *plainCommand) command(declared swarm.Runner, sockets *hostSockets) (c C
 	c.Heartbeat, _ = readinessOf(convert[string](p.Heartbeat), now.Heartbeat, nil).(Probe)
 	c.Stop = stopperOf(convert[string](p.Stop), now.Stop)
 	var listeners, conns bool
-	c.Listeners, listeners = socketsAt[net.Listener](sockets, p.Listeners)
-	c.PacketConns, conns = socketsAt[net.PacketConn](sockets, p.PacketConns)
+	c.Listeners, listeners = handover.SocketsAt[net.Listener](sockets, p.Listeners)
+	c.PacketConns, conns = handover.SocketsAt[net.PacketConn](sockets, p.PacketConns)
 	return c, listeners && conns && !p.Prepare && !p.hasFuncs()
 }
 

@@ -11,41 +11,8 @@ import (
 	"github.com/swarm/swarm/proc/internal/watcher"
 )
 
-// A host carries its trees through an exec of its own. It first holds each one and then
-// the forest, so that their states stay true. Its next program adopts the forest, and
-// then each tree.
-
-// ForestState is what the trees share.
-type ForestState struct {
-	ID, Serial uint64
-	TagsWork   bool
-	Cgroups    map[string]FolderState // by parent
-	Watcher    *watcher.State
-}
-
-// FolderState is a cgroup that holds those of trees.
-type FolderState struct {
-	Parent, Dir cgroup.Dir
-	Watched     bool
-}
-
-// TreeState is a tree that has not been asked to stop.
-type TreeState struct {
-	Leader procfs.ID // Start is 0 unless it is an heir
-	Group  int
-	Reach  backend.Reach
-
-	Limited  bool
-	Tag      uint64
-	Cgroup   cgroup.Dir
-	Lifeline fork.Lifeline
-	Watched  watcher.Entry
-	Litter   []watcher.Entry
-}
-
-// PrepareToExec makes all later trees able to outlive an exec of the host. It fails if
-// there are earlier ones.
-func PrepareToExec() error {
+// PrepareToExec implements [backend.Carrier].
+func (Backend) PrepareToExec() error {
 	current.Lock()
 	defer current.Unlock()
 	if current.forest != nil {
@@ -55,9 +22,8 @@ func PrepareToExec() error {
 	return nil
 }
 
-// HoldTree keeps the tree's leader from being reaped until release is called. It returns
-// no state if that has ended already, or if another back end made the tree.
-func HoldTree(held backend.Tree) (s *TreeState, release func()) {
+// HoldTree implements [backend.Carrier].
+func (Backend) HoldTree(held backend.Tree) (s *backend.TreeState, release func()) {
 	t, ok := held.(*tree)
 	if !ok || !t.backend.native() {
 		return nil, nil
@@ -70,15 +36,18 @@ func HoldTree(held backend.Tree) (s *TreeState, release func()) {
 		l.mu.Unlock()
 		return nil, nil
 	}
-	return &TreeState{
-		Leader: procfs.ID{PID: l.pid, Start: l.start}, Group: t.liveGroup(), Reach: t.reach, Limited: t.limited,
-		Tag: t.tag, Cgroup: t.cgroup, Lifeline: t.lifeline, Watched: t.watched, Litter: t.litter,
-	}, l.mu.Unlock
+	s = &backend.TreeState{
+		Leader: backend.ID{PID: l.pid, Start: l.start}, Group: t.liveGroup(), Reach: t.reach, Limited: t.limited,
+		Tag: t.tag, Cgroup: string(t.cgroup), Lifeline: t.lifeline, Watched: string(t.watched),
+	}
+	for _, entry := range t.litter {
+		s.Litter = append(s.Litter, string(entry))
+	}
+	return s, l.mu.Unlock
 }
 
-// HoldForest keeps trees from being started until release is called. It fails if there
-// are others than the held ones. Without any, the state is nil.
-func HoldForest(held int) (s *ForestState, release func(), err error) {
+// HoldForest implements [backend.Carrier].
+func (Backend) HoldForest(held int) (s *backend.ForestState, release func(), err error) {
 	current.Lock()
 	f := current.forest
 	if f == nil {
@@ -88,10 +57,10 @@ func HoldForest(held int) (s *ForestState, release func(), err error) {
 		current.Unlock()
 		return nil, nil, fmt.Errorf("%d process trees are starting or ending, or belong to another swarm", others)
 	}
-	s = &ForestState{ID: f.id, Serial: f.serial.Load(), TagsWork: f.tagsWork, Cgroups: map[string]FolderState{}, Watcher: f.watcher.Hold()}
+	s = &backend.ForestState{ID: f.id, Serial: f.serial.Load(), TagsWork: f.tagsWork, Cgroups: map[string]backend.FolderState{}, Watcher: f.watcher.Hold()}
 	for key, folder := range f.cgroups.byParent {
 		if folder.err == nil {
-			s.Cgroups[key] = FolderState{folder.parent, folder.dir, folder.watched}
+			s.Cgroups[key] = backend.FolderState{Parent: string(folder.parent), Dir: string(folder.dir), Watched: folder.watched}
 		}
 	}
 	return s, func() {
@@ -100,13 +69,13 @@ func HoldForest(held int) (s *ForestState, release func(), err error) {
 	}, nil
 }
 
-// AdoptForest must be followed by an AdoptTree for each of so many trees.
-func AdoptForest(s *ForestState, trees int) (err error) {
+// AdoptForest implements [backend.Carrier].
+func (Backend) AdoptForest(s *backend.ForestState, trees int) (err error) {
 	f := newForest(s.ID, s.TagsWork)
 	f.users, f.cgroups.byParent = trees, map[string]*folder{}
 	f.serial.Store(s.Serial)
 	for key, state := range s.Cgroups {
-		f.cgroups.byParent[key] = &folder{parent: state.Parent, dir: state.Dir, watched: state.Watched}
+		f.cgroups.byParent[key] = &folder{parent: cgroup.Dir(state.Parent), dir: cgroup.Dir(state.Dir), watched: state.Watched}
 	}
 	if f.watching = s.Watcher != nil; f.watching {
 		if f.watcher, err = watcher.Adopt(s.Watcher); err != nil {
@@ -119,18 +88,21 @@ func AdoptForest(s *ForestState, trees int) (err error) {
 	return nil
 }
 
-// AdoptTree is Start for a tree that runs already. Its leader may have ended meanwhile.
-func AdoptTree(s *TreeState, observer backend.Observer, measure bool) backend.Tree {
+// AdoptTree implements [backend.Carrier].
+func (Backend) AdoptTree(s *backend.TreeState, observer backend.Observer, measure bool) backend.Tree {
 	current.Lock()
 	f := current.forest
 	current.Unlock()
 	t := &tree{
-		forest: f, observer: observer, reach: s.Reach, limited: s.Limited, tag: s.Tag, cgroup: s.Cgroup,
-		lifeline: s.Lifeline, watched: s.Watched, litter: s.Litter, group: s.Group,
+		forest: f, observer: observer, reach: s.Reach, limited: s.Limited, tag: s.Tag, cgroup: cgroup.Dir(s.Cgroup),
+		lifeline: s.Lifeline, watched: watcher.Entry(s.Watched), group: s.Group,
+	}
+	for _, entry := range s.Litter {
+		t.litter = append(t.litter, watcher.Entry(entry))
 	}
 	f.watcherMu.Lock()
 	t.watcher = f.watcher
 	f.watcherMu.Unlock()
-	f.plant(t, s.Leader, measure)
+	f.plant(t, procfs.ID(s.Leader), measure)
 	return t
 }

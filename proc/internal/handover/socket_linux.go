@@ -1,4 +1,4 @@
-package succession
+package handover
 
 import (
 	"errors"
@@ -21,6 +21,9 @@ type Socket struct {
 
 // Addr is a [net.Addr].
 type Addr struct{ Net, Text string }
+
+// AddrOf returns a as JSON can hold it.
+func AddrOf(a net.Addr) Addr { return Addr{a.Network(), a.String()} }
 
 // Network is Net.
 func (a Addr) Network() string { return a.Net }
@@ -48,17 +51,20 @@ func (a Addr) typed() net.Addr {
 // Descriptor reports false for a socket that is closed.
 func Descriptor(socket syscall.Conn) (fd int, open bool) {
 	conn, err := socket.SyscallConn()
-	return fd, err == nil && conn.Control(func(own uintptr) { fd = int(own) }) == nil
+	if err == nil {
+		err = conn.Control(func(own uintptr) { fd = int(own) })
+	}
+	return fd, err == nil
 }
 
-// Describe leaves FD out. It reports false for a socket that is closed.
-func Describe(key string, addr Addr, socket syscall.Conn) (s Socket, open bool) {
+// describe leaves FD out. It reports false for a socket that is closed.
+func describe(key string, addr Addr, socket syscall.Conn) (s Socket, open bool) {
 	fd, open := Descriptor(socket)
 	return Socket{Key: key, Addr: addr, Blocking: open && blocks(fd)}, open
 }
 
-// Copy returns a descriptor that stays open when the socket is closed.
-func Copy(socket syscall.Conn) (fd int, err error) {
+// duplicate returns a descriptor that stays open when the socket is closed.
+func duplicate(socket syscall.Conn) (fd int, err error) {
 	conn, err := socket.SyscallConn()
 	if err != nil {
 		return 0, err

@@ -1,4 +1,4 @@
-package proc
+package handover
 
 import (
 	"fmt"
@@ -6,44 +6,42 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-
-	"github.com/swarm/swarm/proc/internal/succession"
 )
 
-// hostSockets are those that go from one of the host's programs to the next.
-type hostSockets struct {
+// Sockets are those that go from one of the host's programs to the next.
+type Sockets struct {
 	trial bool // a new socket is only tried, so that it takes no client and leaves no file
 
 	mu        sync.Mutex
-	unclaimed []succession.Socket
+	unclaimed []Socket
 	open      []hostSocket // as they were asked for; the host may have closed some
 }
 
 type hostSocket struct {
 	key  string
-	addr succession.Addr
+	addr Addr
 	conn syscall.Conn
 }
 
-func addrOf(a net.Addr) succession.Addr { return succession.Addr{Net: a.Network(), Text: a.String()} }
-
-func (h *handover) listen(open func(network, address string) (net.Listener, error), network, address string) (net.Listener, error) {
-	return claim(&h.sockets, "listener "+network+" "+address, net.Listener.Addr, (*succession.Socket).Listener,
+// Listen is proc.Handover.Listen.
+func (hs *Sockets) Listen(open func(network, address string) (net.Listener, error), network, address string) (net.Listener, error) {
+	return claim(hs, "listener "+network+" "+address, net.Listener.Addr, (*Socket).Listener,
 		func() (net.Listener, error) { return open(network, address) })
 }
 
-func (h *handover) listenPacket(network, address string) (net.PacketConn, error) {
-	return claim(&h.sockets, "packets "+network+" "+address, net.PacketConn.LocalAddr, (*succession.Socket).PacketConn,
+// ListenPacket is proc.Handover.ListenPacket.
+func (hs *Sockets) ListenPacket(network, address string) (net.PacketConn, error) {
+	return claim(hs, "packets "+network+" "+address, net.PacketConn.LocalAddr, (*Socket).PacketConn,
 		func() (net.PacketConn, error) { return net.ListenPacket(network, address) })
 }
 
 // claim returns the inherited socket that has the key, or opens one.
 func claim[S interface{ Close() error }](
-	hs *hostSockets, key string, addr func(S) net.Addr, adopt func(*succession.Socket) (S, error), open func() (S, error),
+	hs *Sockets, key string, addr func(S) net.Addr, adopt func(*Socket) (S, error), open func() (S, error),
 ) (socket S, err error) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	i := slices.IndexFunc(hs.unclaimed, func(s succession.Socket) bool { return s.Key == key })
+	i := slices.IndexFunc(hs.unclaimed, func(s Socket) bool { return s.Key == key })
 	if i >= 0 {
 		socket, err = adopt(&hs.unclaimed[i])
 		hs.unclaimed = slices.Delete(hs.unclaimed, i, i+1)
@@ -59,24 +57,24 @@ func claim[S interface{ Close() error }](
 		return *new(S), fmt.Errorf("proc: %s (%T) has no descriptor to hand over: return it as package net does, and wrap it afterwards", key, socket)
 	}
 	if hs.trial && i < 0 {
-		tried, _ := succession.Describe(key, addrOf(addr(socket)), conn)
+		tried, _ := describe(key, AddrOf(addr(socket)), conn)
 		socket.Close()
 		tried.Addr.Unlink()
 		return adopt(&tried)
 	}
 	hs.forgetClosed()
-	hs.open = append(hs.open, hostSocket{key, addrOf(addr(socket)), conn})
+	hs.open = append(hs.open, hostSocket{key, AddrOf(addr(socket)), conn})
 	return socket, nil
 }
 
-func (hs *hostSockets) forgetClosed() {
+func (hs *Sockets) forgetClosed() {
 	hs.open = slices.DeleteFunc(hs.open, func(s hostSocket) bool {
-		_, open := succession.Descriptor(s.conn)
+		_, open := Descriptor(s.conn)
 		return !open
 	})
 }
 
-func (hs *hostSockets) closeUnclaimed() {
+func (hs *Sockets) closeUnclaimed() {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	for _, s := range hs.unclaimed {
@@ -86,11 +84,11 @@ func (hs *hostSockets) closeUnclaimed() {
 }
 
 // describe lists those that are open, for a trial.
-func (hs *hostSockets) describe() (sockets []succession.Socket) {
+func (hs *Sockets) describe() (sockets []Socket) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	for _, s := range hs.open {
-		if socket, open := succession.Describe(s.key, s.addr, s.conn); open {
+		if socket, open := describe(s.key, s.addr, s.conn); open {
 			sockets = append(sockets, socket)
 		}
 	}
@@ -99,28 +97,28 @@ func (hs *hostSockets) describe() (sockets []succession.Socket) {
 
 // hold lists them with descriptors of their own, since BeforeExec may stop a server and so close
 // its listener. After release, the host can ask for such a one again.
-func (hs *hostSockets) hold(held *holds) (sockets []succession.Socket, err error) {
+func (hs *Sockets) hold(held *Holds) (sockets []Socket, err error) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	for _, s := range hs.open {
-		socket, open := succession.Describe(s.key, s.addr, s.conn)
+		socket, open := describe(s.key, s.addr, s.conn)
 		if !open {
 			continue
 		}
-		if socket.FD, err = succession.Copy(s.conn); err != nil {
+		if socket.FD, err = duplicate(s.conn); err != nil {
 			return nil, fmt.Errorf("%s: %w", s.key, err)
 		}
 		s.setUnlinkOnClose(false)
-		held.add(func() { hs.release(s, socket) })
+		held.Add(func() { hs.release(s, socket) })
 		sockets = append(sockets, socket)
 	}
 	return sockets, nil
 }
 
-func (hs *hostSockets) release(s hostSocket, copied succession.Socket) {
+func (hs *Sockets) release(s hostSocket, copied Socket) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if _, open := succession.Descriptor(s.conn); open {
+	if _, open := Descriptor(s.conn); open {
 		s.setUnlinkOnClose(true)
 		syscall.Close(copied.FD)
 	} else {
@@ -134,8 +132,8 @@ func (s hostSocket) setUnlinkOnClose(unlink bool) {
 	}
 }
 
-// socketsAt returns the open ones at those addresses, and reports whether it found all.
-func socketsAt[S any](hs *hostSockets, addrs []succession.Addr) (found []S, all bool) {
+// SocketsAt returns the open ones at those addresses, and reports whether it found all.
+func SocketsAt[S any](hs *Sockets, addrs []Addr) (found []S, all bool) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	hs.forgetClosed()

@@ -1,4 +1,4 @@
-package succession
+package handover
 
 import (
 	"errors"
@@ -15,41 +15,42 @@ import (
 // variable is "trial" or "exec", the host's pid, and the state's descriptor.
 const variable = "SWARM_HANDOVER"
 
-// TrialEntry is for the environment of a trial, which has the state as descriptor 3 and the
-// file for its answer as 4.
-func TrialEntry() string { return fmt.Sprintf("%s=trial %d 3", variable, os.Getpid()) }
+// consent is the whole answer of a program that can take over.
+const consent = "ready"
 
-// Receive returns nil in a program that was started in the ordinary way.
-func Receive() (*Legacy, error) {
+// trialEntry is for the environment of a trial, which has the state as descriptor 3 and the
+// file for its answer as 4.
+func trialEntry() string { return fmt.Sprintf("%s=trial %d 3", variable, os.Getpid()) }
+
+// receive returns no state in a program that was started in the ordinary way, and an answer only in a trial.
+func receive() (state []byte, answer *os.File, err error) {
 	value, set := os.LookupEnv(variable)
 	if !set {
-		return nil, nil
+		return nil, nil, nil
 	}
 	os.Unsetenv(variable)
 	var kind string
 	var host, fd int
 	if _, err := fmt.Sscan(value, &kind, &host, &fd); err != nil {
-		return nil, fmt.Errorf("variable %s is %q, which no handover sets", variable, value)
+		return nil, nil, fmt.Errorf("variable %s is %q, which no handover sets", variable, value)
 	}
-	l := new(Legacy)
 	switch {
 	case kind == "trial" && host == os.Getppid():
 		unix.CloseOnExec(fd + 1)
-		l.Answer = os.NewFile(uintptr(fd+1), "answer")
+		answer = os.NewFile(uintptr(fd+1), "answer")
 	case kind == "trial":
-		return nil, errors.New("this program is not the one that the host ran: a wrapper must exec it")
+		return nil, nil, errors.New("this program is not the one that the host ran: a wrapper must exec it")
 	case host != os.Getpid():
-		return nil, nil // a host that takes no handover has passed it on
+		return nil, nil, nil // a host that takes no handover has passed it on
 	}
 	file := os.NewFile(uintptr(fd), "state")
 	defer file.Close()
-	var err error
-	l.State, err = ReadAll(file)
-	return l, err
+	state, err = readAll(file)
+	return state, answer, err
 }
 
-// NewFile returns a file in memory that holds the data.
-func NewFile(data []byte) (*os.File, error) {
+// newFile returns a file in memory that holds the data.
+func newFile(data []byte) (*os.File, error) {
 	fd, err := unix.MemfdCreate("swarm-handover", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
@@ -63,14 +64,14 @@ func NewFile(data []byte) (*os.File, error) {
 	return file, nil
 }
 
-// ReadAll reads such a file from its start.
-func ReadAll(file *os.File) ([]byte, error) {
+// readAll reads such a file from its start.
+func readAll(file *os.File) ([]byte, error) {
 	return io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64))
 }
 
-// Exec replaces the program, and keeps the descriptors open. If it returns, nothing has changed.
-func Exec(path string, args, env []string, state []byte, fds []int) error {
-	file, err := NewFile(state)
+// replace execs the program, and keeps the descriptors open. If it returns, nothing has changed.
+func replace(path string, args, env []string, state []byte, fds []int) error {
+	file, err := newFile(state)
 	if err != nil {
 		return err
 	}
@@ -80,7 +81,7 @@ func Exec(path string, args, env []string, state []byte, fds []int) error {
 
 	syscall.ForkLock.Lock() // or a child of os/exec would get the descriptors
 	defer syscall.ForkLock.Unlock()
-	defer Seal(fds)
+	defer seal(fds)
 	for _, fd := range fds {
 		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0); err != nil {
 			return fmt.Errorf("descriptor %d: %w", fd, err)
@@ -98,8 +99,8 @@ func Exec(path string, args, env []string, state []byte, fds []int) error {
 	return &os.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, append([]string{path}, args...), env)}
 }
 
-// Seal keeps descriptors from the programs that this one runs.
-func Seal(fds []int) {
+// seal keeps descriptors from the programs that this one runs.
+func seal(fds []int) {
 	for _, fd := range fds {
 		unix.CloseOnExec(fd)
 	}

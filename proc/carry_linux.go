@@ -1,0 +1,143 @@
+package proc
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm/proc/internal/backend"
+	"github.com/swarm/swarm/proc/internal/fdio"
+	"github.com/swarm/swarm/proc/internal/handover"
+	"github.com/swarm/swarm/proc/internal/notify"
+	"github.com/swarm/swarm/proc/internal/output"
+)
+
+// enroll follows a child's start, and withdraw its end. Between the two it is a [handover.Running].
+func (r *running) enroll() {
+	if h := thisHost.Load(); h != nil {
+		h.Enroll(r.Child, r)
+	}
+}
+
+func (r *running) withdraw() {
+	if h := thisHost.Load(); h != nil {
+		h.Withdraw(r.Child)
+	}
+}
+
+func (r *running) Tree() backend.Tree { return r.tree }
+
+// Tied reports whether Prepare has given the child something that lives in this program. The next
+// one does not call its own Prepare for a child that runs, since that may clear the way for a start.
+func (r *running) Tied() bool {
+	p := r.prepared
+	if p == nil {
+		return false
+	}
+	return p.cleanups != nil || p.Stdin != nil || p.ExtraFiles != nil || r.Child.Value() != nil || plainOf(&p.Command).hasFuncs() ||
+		p.given != nil && slices.ContainsFunc(r.streams(), func(s *output.Stream) bool {
+			to, before := s.Sink().(*sink), Command{Stdout: p.given[0], Stderr: p.given[1]}
+			return !output.Same(to.writer, before.writer(to.name))
+		})
+}
+
+func (r *running) streams() []*output.Stream {
+	if r.outputs == nil {
+		return nil
+	}
+	return r.outputs.streams
+}
+
+func (r *running) HoldOutput(ctx context.Context, held *handover.Holds) error {
+	for _, stream := range r.streams() {
+		if !held.Await(ctx, stream.Hold) {
+			return fmt.Errorf("the writer in %s is still busy: %w", stream.Sink().(*sink).name, context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
+func (r *running) Hold(held *handover.Holds, tree *backend.TreeState) *handover.Child[plainCommand] {
+	s := &handover.Child[plainCommand]{Tree: tree, Address: r.address, User: (*backend.User)(r.User)}
+	if r.prepared != nil {
+		s.Prepared = plainOf(&r.prepared.Command)
+	}
+	if stop, ok := r.Stop.(closeStdin); ok {
+		s.Stdin, _ = handover.Descriptor(stop.pipe)
+	}
+	if r.notify != nil {
+		s.Notify = r.notify.Hold()
+		held.Add(r.notify.Release)
+	}
+	s.Watchdog, s.Extended = r.health.asked()
+	for _, stream := range r.streams() {
+		to := stream.Sink().(*sink)
+		s.Streams = append(s.Streams, handover.Stream{Name: to.name, FD: stream.FD(), Lines: to.lines.State(), Scanned: to.scanned.State()})
+	}
+	if r.outputs != nil {
+		s.Tail = r.outputs.tail.String()
+	}
+	return s
+}
+
+// asked returns what the child has asked for by sd_notify.
+func (h *health) asked() (watchdog *time.Duration, extended time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.watchdog, max(0, h.extended.Sub(h.now()))
+}
+
+// adopt is start for a child that runs already.
+func (r *running) adopt(s *handover.Child[plainCommand], wasReady bool) {
+	r.health.begin(r.Child)
+	r.User = (*User)(s.User)
+	if s.Prepared != nil {
+		r.prepared = &Start{Command: r.Command}
+	}
+	if r.address = s.Address; r.address != nil {
+		r.fillIn(r.address)
+	}
+	r.tree = carrier.AdoptTree(s.Tree, r.Child, r.Child.MaxMemory() > 0)
+	var err error
+	if r.account, err = r.findAccount(); err != nil { // no helper may run as the host in that user's place
+		r.Child.Died(err)
+		r.Ready, r.Heartbeat, r.Stop = nil, nil, nil
+	}
+	if s.Stdin != 0 {
+		pipe := os.NewFile(uintptr(s.Stdin), "stdin")
+		r.Stop = closeStdin{pipe}
+		r.Cleanup(func() { pipe.Close() })
+	}
+	if wasReady {
+		r.health.reportReady()
+	}
+	if s.Watchdog != nil {
+		r.health.setTimeout(*s.Watchdog)
+	}
+	if s.Extended > 0 {
+		r.health.extend(s.Extended)
+	}
+	if s.Notify != nil {
+		r.notify = notify.Adopt(s.Notify)
+	}
+	for _, stream := range s.Streams {
+		r.adoptStream(&stream)
+	}
+	if r.outputs != nil {
+		r.outputs.tail.Add([]byte(s.Tail))
+	}
+}
+
+func (r *running) adoptStream(s *handover.Stream) {
+	to := &sink{run: r, name: s.Name, writer: r.writer(s.Name)}
+	to.awaited, _ = r.Ready.(lineReadiness)
+	to.scanned.Restore(s.Scanned)
+	stream := r.addStream(fdio.NewSource(s.FD), to)
+	if _, merged := to.writer.(*LineWriter); merged {
+		to.lines.Restore(s.Lines)
+	} else {
+		stream.Prepend(s.Lines.Pending)
+	}
+}

@@ -1,0 +1,191 @@
+package handover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/swarm/swarm"
+	"github.com/swarm/swarm/internal/core/step"
+	"github.com/swarm/swarm/proc/internal/backend"
+)
+
+// Running is a child that has a tree.
+type Running[C any] interface {
+	Tree() backend.Tree
+	// Tied reports whether it depends on this program.
+	Tied() bool
+	// HoldOutput waits for its writers. Hold then stops all else, and returns its state.
+	HoldOutput(context.Context, *Holds) error
+	Hold(*Holds, *backend.TreeState) *Child[C]
+}
+
+// Enroll follows a child's start.
+func (h *Host[C]) Enroll(c *swarm.Child, r Running[C]) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.children[c] = r
+}
+
+// Withdraw follows its end.
+func (h *Host[C]) Withdraw(c *swarm.Child) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.children, c)
+}
+
+// Ties implements [driver.Host].
+func (h *Host[C]) Ties(c *swarm.Child) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := h.children[c]
+	return r != nil && r.Tied()
+}
+
+// holdTimeout is how long children may take to come to a standstill, while the host serves
+// nobody.
+const holdTimeout = 10 * time.Second
+
+// unsettled is a reason to try again: something has happened since the swarm came to rest.
+type unsettled struct{ error }
+
+// atRest calls use while nothing moves.
+func (h *Host[C]) atRest(ctx context.Context, p Proc[C], s *hostSwarm, use func(*State[C]) error) error {
+	left := holdTimeout
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		if err := s.Rest(ctx); err != nil {
+			return err
+		}
+		began := time.Now()
+		err := h.holdStill(ctx, left, p, s, use)
+		if _, again := errors.AsType[unsettled](err); !again {
+			return err
+		}
+		time.Sleep(pause)
+		if left -= time.Since(began); left <= 0 || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// holdStill holds the children before it halts the swarm, so that its last tick has all their reports.
+func (h *Host[C]) holdStill(ctx context.Context, timeout time.Duration, p Proc[C], s *hostSwarm, use func(*State[C]) error) error {
+	holding, giveUp := context.WithTimeout(ctx, timeout)
+	defer giveUp()
+	var held Holds
+	defer held.release()
+	if !held.helpers(holding) {
+		return fmt.Errorf("a probe or a stop command has not ended: %w", context.Cause(holding))
+	}
+	children, err := h.holdChildren(holding, p, &held)
+	if err != nil {
+		return err
+	}
+	forest, release, err := p.HoldForest(len(children))
+	if err != nil {
+		return unsettled{err}
+	}
+	held.Add(release)
+
+	held.Add(s.Resume)
+	last, err := s.Halt(ctx)
+	if err != nil {
+		return err
+	}
+	if last == nil {
+		return unsettled{errors.New("children keep stopping")}
+	}
+	sockets, err := h.Sockets.hold(&held)
+	if err != nil {
+		return err
+	}
+	state := newState(p, last, sockets)
+	state.Forest, state.Children = forest, make(map[step.ChildID]*Child[C], len(children))
+	for id, c := range last.Children {
+		if state.Children[id] = children[c]; children[c] == nil {
+			return unsettled{fmt.Errorf("pool %q has a child that is starting or ending", c.Pool())}
+		}
+	}
+	if len(state.Children) < len(children) {
+		return errors.New("the host has processes that were abandoned, or that belong to another swarm")
+	}
+	state.Descriptors = state.ListDescriptors()
+	return use(state)
+}
+
+// Holds are locks on what would otherwise go on changing.
+type Holds struct{ releases []func() }
+
+// Add notes a hold that has been taken.
+func (h *Holds) Add(release func()) { h.releases = append(h.releases, release) }
+
+func (h *Holds) release() {
+	for _, release := range slices.Backward(h.releases) {
+		release()
+	}
+}
+
+// Await takes a hold that may be long in coming. It reports false if ctx ends first.
+func (h *Holds) Await(ctx context.Context, hold func() (release func())) bool {
+	got := make(chan func())
+	go func() {
+		release := hold()
+		select {
+		case got <- release:
+		case <-ctx.Done():
+			release()
+		}
+	}()
+	select {
+	case release := <-got:
+		h.Add(release)
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// helpers reports false if ctx ends before the last helper does.
+func (h *Holds) helpers(ctx context.Context) bool {
+	if c := helpers.calm.Load(); c != nil {
+		c.end()
+	}
+	defer h.Add(beginCalm) // so it is called before the helpers are let in
+	return h.Await(ctx, func() func() {
+		helpers.running.Lock()
+		return helpers.running.Unlock
+	})
+}
+
+func beginCalm() {
+	ctx, end := context.WithCancel(context.Background())
+	helpers.calm.Store(&calm{ctx, end})
+}
+
+// holdChildren leaves out those whose leader has ended. The loop of one that is held has nothing
+// to do, unless the swarm stops it, so its fields stay as they are.
+func (h *Host[C]) holdChildren(ctx context.Context, trees backend.Carrier, held *Holds) (map[*swarm.Child]*Child[C], error) {
+	h.mu.Lock()
+	children := maps.Clone(h.children)
+	h.mu.Unlock()
+	// Only a stream can take long, so no exit and no message waits for that.
+	for c, r := range children {
+		if err := r.HoldOutput(ctx, held); err != nil {
+			return nil, fmt.Errorf("pool %q: %w", c.Pool(), err)
+		}
+	}
+	states := make(map[*swarm.Child]*Child[C], len(children))
+	for c, r := range children {
+		if r.Tied() {
+			return nil, unsettled{fmt.Errorf("pool %q has a child that is tied to this program", c.Pool())}
+		}
+		if tree, release := trees.HoldTree(r.Tree()); tree != nil {
+			held.Add(release)
+			states[c] = r.Hold(held, tree)
+		}
+	}
+	return states, nil
+}

@@ -92,10 +92,14 @@ func (commands) Environ(added []string) []string {
 	return effective(slices.Concat(os.Environ(), added))
 }
 
-func (commands) TrialRunner(path string, args, env []string, files []*os.File, _ map[step.ReleaseID]*plainCommand) swarm.Runner {
+// TrialRunner uses the watcher, which ends the trial's tree if the host is killed, unless a command rules that out.
+func (commands) TrialRunner(path string, args, env []string, files []*os.File, beside map[step.ReleaseID]*plainCommand) swarm.Runner {
+	without := Cgroups // which the host may have ruled out
+	for _, c := range beside {
+		without |= c.Without & Watcher
+	}
 	return Command{
-		Path: path, Args: args, Env: env, Stdout: io.Discard, Stderr: io.Discard, OutputInErrors: true,
-		Without: Watcher | Cgroups, // which the host may have ruled out
+		Path: path, Args: args, Env: env, Stdout: io.Discard, Stderr: io.Discard, OutputInErrors: true, Without: without,
 		Prepare: func(_ context.Context, s *Start) error {
 			s.ExtraFiles = files
 			return nil

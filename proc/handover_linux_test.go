@@ -23,6 +23,7 @@ import (
 
 	"github.com/swarm/swarm"
 	"github.com/swarm/swarm/proc"
+	"github.com/swarm/swarm/proc/internal/watcher"
 )
 
 const sleeps = "exec sleep 600"
@@ -670,4 +671,53 @@ func TestSignalsAroundTheExec(t *testing.T) {
 	h.next("program slow-to-listen runs")
 	send(syscall.SIGHUP)
 	assert.Equal(t, pids, h.pids())
+}
+
+func init() {
+	one("processless", func(*programEnv) swarm.Pool { return swarm.Pool{Version: "1", Runner: swarm.Func(untilStopped)} })
+	one("unwatched", func(p *programEnv) swarm.Pool {
+		c := p.script(sleeps)
+		c.Without = proc.Watcher
+		return swarm.Pool{Runner: c}
+	})
+	programs["strays"] = func(p *programEnv) []swarm.Pool {
+		stray := exec.Command("sleep", "60")
+		stray.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		must(0, stray.Start())
+		must(0, os.WriteFile(p.dir+"/pid", fmt.Append(nil, stray.Process.Pid), 0o600))
+		must(0, os.Rename(p.dir+"/pid", p.dir+"/stray"))
+		time.Sleep(time.Hour)
+		return nil
+	}
+}
+
+func untilStopped(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
+}
+
+// beginStrayingTrial returns once the trial has started a process outside its group.
+func beginStrayingTrial(t *testing.T, program string) *handingHost {
+	h := startHandingHost(t, program, nil)
+	h.awaitReady()
+	h.order("begin strays")
+	eventually(t, "the trial has started a process", func() bool { return exists(h.dir + "/stray") })
+	return h
+}
+
+func TestATrialEndsWithAHostThatIsKilled(t *testing.T) {
+	withWholeTrees(t, func(t *testing.T) {
+		for _, program := range []string{"plain", "processless"} {
+			h := beginStrayingTrial(t, program)
+			h.kill(t)
+			eventually(t, "nothing is left of "+program, func() bool { return len(h.survivors()) == 0 })
+		}
+	})
+}
+
+func TestATrialStartsNoWatcherThatTheHostHasRuledOut(t *testing.T) {
+	h := beginStrayingTrial(t, "unwatched")
+	assert.Empty(t, childrenOf(h.Process.Pid, watcher.Name))
+	h.stdin.Close()
+	require.NoError(t, h.Wait())
 }

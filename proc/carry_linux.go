@@ -65,7 +65,7 @@ func (r *running) Hold(held *handover.Holds, tree *backend.TreeState) *handover.
 		s.Prepared = plainOf(&r.prepared.Command)
 	}
 	if stop, ok := r.Stop.(closeStdin); ok {
-		s.Stdin, _ = handover.Descriptor(stop.pipe)
+		s.Stdin, _ = fdio.Descriptor(stop.pipe)
 	}
 	if r.notify != nil {
 		s.Notify = r.notify.Hold()

@@ -8,22 +8,8 @@ import (
 
 // A helper is a probe's program or a stop command. None may run while the children are held.
 var helpers struct {
-	running sync.RWMutex         // is read-locked by each
-	calm    atomic.Pointer[calm] // nil unless the host can hand over
-}
-
-// calm is the time between two holds. Its context ends when the next begins.
-type calm struct {
-	context.Context
-	end context.CancelFunc
-}
-
-// Calm returns a context that ends when a hold begins, and has ended during one.
-func Calm() context.Context {
-	if c := helpers.calm.Load(); c != nil {
-		return c
-	}
-	return context.Background()
+	running sync.RWMutex                    // is read-locked by each
+	calm    atomic.Pointer[context.Context] // ends when the next hold begins; nil unless the host can hand over
 }
 
 // RunHelper calls run when no children are held. A hold waits for it to return, but if it is
@@ -34,8 +20,8 @@ func RunHelper(ctx context.Context, repeatable bool, run func(context.Context) e
 		err := func() error {
 			helpers.running.RLock()
 			defer helpers.running.RUnlock()
-			if repeatable {
-				defer context.AfterFunc(Calm(), cutShort)()
+			if c := helpers.calm.Load(); c != nil && repeatable {
+				defer context.AfterFunc(*c, cutShort)()
 			}
 			return run(attempt)
 		}()

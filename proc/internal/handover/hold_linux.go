@@ -77,7 +77,7 @@ func (h *Host[C]) holdStill(ctx context.Context, timeout time.Duration, p Proc[C
 	defer giveUp()
 	var held Holds
 	defer held.release()
-	if !held.helpers(holding) {
+	if !h.holdHelpers(holding, &held) {
 		return fmt.Errorf("a probe or a stop command has not ended: %w", context.Cause(holding))
 	}
 	children, err := h.holdChildren(holding, p, &held)
@@ -148,21 +148,22 @@ func (h *Holds) Await(ctx context.Context, hold func() (release func())) bool {
 	}
 }
 
-// helpers reports false if ctx ends before the last helper does.
-func (h *Holds) helpers(ctx context.Context) bool {
-	if c := helpers.calm.Load(); c != nil {
-		c.end()
+// holdHelpers reports false if ctx ends before the last helper does.
+func (h *Host[C]) holdHelpers(ctx context.Context, held *Holds) bool {
+	if h.endCalm != nil {
+		h.endCalm()
 	}
-	defer h.Add(beginCalm) // so it is called before the helpers are let in
-	return h.Await(ctx, func() func() {
+	defer held.Add(h.beginCalm) // so it is called before the helpers are let in
+	return held.Await(ctx, func() func() {
 		helpers.running.Lock()
 		return helpers.running.Unlock
 	})
 }
 
-func beginCalm() {
-	ctx, end := context.WithCancel(context.Background())
-	helpers.calm.Store(&calm{ctx, end})
+func (h *Host[C]) beginCalm() {
+	calm, end := context.WithCancel(context.Background())
+	h.endCalm = end
+	helpers.calm.Store(&calm)
 }
 
 // holdChildren leaves out those whose leader has ended. The loop of one that is held has nothing

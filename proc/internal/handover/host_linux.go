@@ -39,9 +39,10 @@ type Host[C any] struct {
 	// State is nil at a first start, and once the pools are declared.
 	State *State[C]
 
-	path   string      // that the program was started by
-	answer *os.File    // is set in a trial
-	busy   atomic.Bool // Exec runs
+	path    string      // that the program was started by
+	answer  *os.File    // is set in a trial
+	busy    atomic.Bool // Exec runs
+	endCalm func()      // cuts the probes short
 
 	mu       sync.Mutex
 	swarm    *hostSwarm
@@ -54,7 +55,7 @@ func (h *Host[C]) Inherit(trees backend.Carrier) error {
 		return fmt.Errorf("it must come first in main: %w", err)
 	}
 	h.path, h.children = ownPath(), map[*swarm.Child]Running[C]{}
-	beginCalm()
+	h.beginCalm()
 	data, answer, err := receive()
 	if err != nil || data == nil {
 		return err

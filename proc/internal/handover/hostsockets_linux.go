@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+
+	"github.com/swarm/swarm/proc/internal/fdio"
 )
 
 // Sockets are those that go from one of the host's programs to the next.
@@ -69,8 +71,8 @@ func claim[S interface{ Close() error }](
 
 func (hs *Sockets) forgetClosed() {
 	hs.open = slices.DeleteFunc(hs.open, func(s hostSocket) bool {
-		_, open := Descriptor(s.conn)
-		return !open
+		_, err := fdio.Descriptor(s.conn)
+		return err != nil
 	})
 }
 
@@ -105,7 +107,7 @@ func (hs *Sockets) hold(held *Holds) (sockets []Socket, err error) {
 		if !open {
 			continue
 		}
-		if socket.FD, err = duplicate(s.conn); err != nil {
+		if socket.FD, err = fdio.Copy(s.conn); err != nil {
 			return nil, fmt.Errorf("%s: %w", s.key, err)
 		}
 		s.setUnlinkOnClose(false)
@@ -118,7 +120,7 @@ func (hs *Sockets) hold(held *Holds) (sockets []Socket, err error) {
 func (hs *Sockets) release(s hostSocket, copied Socket) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if _, open := Descriptor(s.conn); open {
+	if _, err := fdio.Descriptor(s.conn); err == nil {
 		s.setUnlinkOnClose(true)
 		syscall.Close(copied.FD)
 	} else {

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/swarm/swarm/proc/internal/fdio"
 )
 
 // Socket is one of the host's own.
@@ -48,30 +50,10 @@ func (a Addr) typed() net.Addr {
 	return addr
 }
 
-// Descriptor reports false for a socket that is closed.
-func Descriptor(socket syscall.Conn) (fd int, open bool) {
-	conn, err := socket.SyscallConn()
-	if err == nil {
-		err = conn.Control(func(own uintptr) { fd = int(own) })
-	}
-	return fd, err == nil
-}
-
 // describe leaves FD out. It reports false for a socket that is closed.
 func describe(key string, addr Addr, socket syscall.Conn) (s Socket, open bool) {
-	fd, open := Descriptor(socket)
-	return Socket{Key: key, Addr: addr, Blocking: open && blocks(fd)}, open
-}
-
-// duplicate returns a descriptor that stays open when the socket is closed.
-func duplicate(socket syscall.Conn) (fd int, err error) {
-	conn, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	const least = 3
-	closed := conn.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, least) })
-	return fd, errors.Join(closed, os.NewSyscallError("dup", err))
+	fd, err := fdio.Descriptor(socket)
+	return Socket{Key: key, Addr: addr, Blocking: err == nil && blocks(fd)}, err == nil
 }
 
 func blocks(fd int) bool {

@@ -141,7 +141,7 @@ func (s *Swarm) adopt(releases []*step.Release, programs []*program) {
 	}
 	s.ticking.Lock()
 	defer s.ticking.Unlock()
-	bequests, runners := map[step.ReleaseID]step.Bequest{}, map[*Child]Runner{}
+	adoptions, runners := map[step.ReleaseID]step.Adoption{}, map[*Child]Runner{}
 	for p := range s.core.Pools.All() {
 		next, runs := new(step.Release), new(program)
 		if r := declared[p.Name()]; r != nil {
@@ -156,13 +156,13 @@ func (s *Swarm) adopt(releases []*step.Release, programs []*program) {
 				runnable = runnable && !r.Lost
 			}
 			old.Serve = runs.pool.Serve
-			bequests[r.ID] = step.Bequest{Lost: !runnable, Serves: r.Serves && old.Serve != nil}
+			adoptions[r.ID] = step.Adoption{Lost: !runnable, Serves: r.Serves && old.Serve != nil}
 		}
 		for ch := range p.Children {
 			runners[s.children[ch.ID()]] = s.handover.Host.Adopt(ch.Save(), runs.pool.Runner)
 		}
 	}
-	s.inbox.Report(step.Input{Call: &step.Call{Verb: step.Adopt, Bequests: bequests}})
+	s.inbox.Report(step.Input{Call: &step.Call{Verb: step.Adopt, Adoptions: adoptions}})
 	for c, runner := range runners {
 		go c.run(runner)
 	}

@@ -90,7 +90,7 @@ func (c *Core) call(call *step.Call) {
 			p.Answer(call.Answer)
 		}
 	case call.Verb == step.Adopt:
-		c.Pools.Adopt(call.Bequests)
+		c.Pools.Adopt(call.Adoptions)
 	case call.Verb == step.Abort:
 		c.abortHandover(call.Cause)
 	case c.Stopping():

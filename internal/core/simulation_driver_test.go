@@ -132,20 +132,20 @@ const bookmark swarm.Kind = "bookmark"
 
 // driver stands where package swarm does.
 type driver struct {
-	core     *core.Core
-	out      *step.Output
-	routers  *market
-	timeout  time.Duration                   // of a shutdown
-	bequests map[step.ReleaseID]step.Bequest // for the next Adopt
-	now      instant
-	skew     time.Duration // of the wall clock
-	specs    map[step.ReleaseID]*spec
-	declared []*spec  // by the last Apply
-	children []*child // by id, less one
-	backoffs map[string]*backoff
-	events   []swarm.Event
-	asks     int // of the Backoffs, in this step
-	seen     int // of the core's events
+	core      *core.Core
+	out       *step.Output
+	routers   *market
+	timeout   time.Duration                    // of a shutdown
+	adoptions map[step.ReleaseID]step.Adoption // for the next Adopt
+	now       instant
+	skew      time.Duration // of the wall clock
+	specs     map[step.ReleaseID]*spec
+	declared  []*spec  // by the last Apply
+	children  []*child // by id, less one
+	backoffs  map[string]*backoff
+	events    []swarm.Event
+	asks      int // of the Backoffs, in this step
+	seen      int // of the core's events
 }
 
 func newDriver(specs []*spec, timeout time.Duration, routers *market) (*driver, error) {
@@ -208,7 +208,7 @@ func (d *driver) step(now instant, inputs []input) {
 func (d *driver) apply(c *call) {
 	sent := &step.Call{
 		Verb: c.verb, Op: c.op, Pool: c.pool, Number: c.number, Signal: step.Signal{Name: "interrupt"}, Answer: c.answer,
-		Releases: d.releases(c.set), Pools: c.tied, Cause: simFailure, Bequests: d.bequests,
+		Releases: d.releases(c.set), Pools: c.tied, Cause: simFailure, Adoptions: d.adoptions,
 	}
 	if c.verb == step.Apply {
 		ordered, err := plan.InOrder(sent.Releases)
@@ -323,7 +323,7 @@ func (d *driver) handOver(file map[string]*spec, revives func(*spec) bool) error
 		return fmt.Errorf("the state cannot be read back: %w", err)
 	}
 	specs, streaks := d.specs, d.backoffs
-	d.specs, d.backoffs, d.bequests = map[step.ReleaseID]*spec{}, map[string]*backoff{}, map[step.ReleaseID]step.Bequest{}
+	d.specs, d.backoffs, d.adoptions = map[step.ReleaseID]*spec{}, map[string]*backoff{}, map[step.ReleaseID]step.Adoption{}
 	d.use(core.Inherit(&state, step.Driver{Work: d.routers.work, Backoff: func(pool string) step.Backoff {
 		if b := streaks[pool]; b != nil {
 			d.backoffs[pool] = b
@@ -337,7 +337,7 @@ func (d *driver) handOver(file map[string]*spec, revives func(*spec) bool) error
 		for r := range p.Deployment().Releases {
 			s := specs[r.ID]
 			s.lost, s.hooked = !s.same(next) && (s.lost || !revives(s)), r.Serves && next != nil && next.hooked
-			d.specs[r.ID], d.bequests[r.ID] = s, step.Bequest{Lost: s.lost, Serves: s.hooked}
+			d.specs[r.ID], d.adoptions[r.ID] = s, step.Adoption{Lost: s.lost, Serves: s.hooked}
 		}
 	}
 	return nil

@@ -22,11 +22,11 @@ type Deployment struct {
 	lastGeneration int // a rollback lowers want, but no number is given to two releases
 	started        int // the highest generation that has started a child
 
-	last     Outcome
-	verdict  *step.Failure // why the latest Update was rolled back
-	unmended *step.Failure // left slots as they were; kept until the pool comes right or has a new aim
-	refusal  refusal
-	left     *step.Identity // of the release that the host has rolled back, until it declares another
+	last       Outcome
+	verdict    *step.Failure // why the latest Update was rolled back
+	unresolved *step.Failure // left slots as they were; kept until the pool comes right or has a new aim
+	refusal    refusal
+	left       *step.Identity // of the release that the host has rolled back, until it declares another
 }
 
 // Outcome is the latest event that told how a rollout or a probation ended.
@@ -106,7 +106,7 @@ func (d *Deployment) Rolling() bool { return d.rollout != nil && d.rollout.purpo
 
 // InPlace reports whether the wanted release has been rolled out, and has not failed.
 func (d *Deployment) InPlace() bool {
-	return !d.Rolling() && len(d.pool.links.needs) == len(d.want.Needs) && d.unmended == nil && !d.want.failedLate()
+	return !d.Rolling() && len(d.pool.links.needs) == len(d.want.Needs) && d.unresolved == nil && !d.want.failedLate()
 }
 
 func (r *release) failedLate() bool { return r.failed != nil && r.failed.Probation }
@@ -143,12 +143,12 @@ func (d *Deployment) conclude(kind step.Kind, f *step.Failure) {
 
 // forgetPast is for a pool that begins anew.
 func (d *Deployment) forgetPast() {
-	d.last, d.verdict, d.unmended, d.refusal, d.left = Outcome{}, nil, nil, refusal{}, nil
+	d.last, d.verdict, d.unresolved, d.refusal, d.left = Outcome{}, nil, nil, refusal{}, nil
 }
 
-// reviewUnmended forgets the failure of a rollout if the pool has come right by itself.
-func (d *Deployment) reviewUnmended() {
-	if d.unmended != nil && !d.Rolling() {
+// reviewUnresolved forgets the failure of a rollout if the pool has come right by itself.
+func (d *Deployment) reviewUnresolved() {
+	if d.unresolved != nil && !d.Rolling() {
 		d.mendIfWhole()
 	}
 }
@@ -158,7 +158,7 @@ func (d *Deployment) mendIfWhole() {
 	if !d.pool.Ready() || !d.pool.allOn(d.want.release) {
 		return
 	}
-	d.unmended = nil
+	d.unresolved = nil
 	if d.want.probation == nil {
 		d.want.failed = nil
 	}

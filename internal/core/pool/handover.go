@@ -101,10 +101,10 @@ func (set *Set) Resume() {
 }
 
 // Adopt goes on with the inherited children.
-func (set *Set) Adopt(bequests map[step.ReleaseID]step.Bequest) {
+func (set *Set) Adopt(adoptions map[step.ReleaseID]step.Adoption) {
 	set.swarm.Emit(step.HandedOver).Count = set.Live()
 	for p := range set.All() {
-		p.deployment.adopt(bequests)
+		p.deployment.adopt(adoptions)
 		for _, s := range p.slots {
 			s.touch()
 		}
@@ -117,9 +117,9 @@ func (set *Set) Adopt(bequests map[step.ReleaseID]step.Bequest) {
 	set.Resume()
 }
 
-func (d *Deployment) adopt(bequests map[step.ReleaseID]step.Bequest) {
+func (d *Deployment) adopt(adoptions map[step.ReleaseID]step.Adoption) {
 	for _, r := range d.releases {
-		r.Lost, r.Serves = bequests[r.ID].Lost, bequests[r.ID].Serves
+		r.Lost, r.Serves = adoptions[r.ID].Lost, adoptions[r.ID].Serves
 		if r.Lost {
 			r.probation = nil
 		}

@@ -149,7 +149,7 @@ func (p *Pool) reconcile() {
 		return
 	}
 	p.refresh()
-	p.deployment.reviewUnmended()
+	p.deployment.reviewUnresolved()
 	p.trimSlots()
 	if p.windingDown() {
 		p.windDown()

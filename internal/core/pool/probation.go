@@ -192,7 +192,7 @@ func (d *Deployment) reviewVerdict() {
 		if d.last.Kind == step.Unproved {
 			p.waits.end(untilVerdict, step.PoolError(p.name, fmt.Errorf("%w: it has been failing, and no earlier release was seen to do better", step.ErrUnproved)))
 		}
-		p.waits.settle(untilVerdict, d.unmended)
+		p.waits.settle(untilVerdict, d.unresolved)
 	case b != nil && (b == p || p.Blocked()):
 		p.waits.end(untilVerdict, step.PoolError(b.name, b.whyNotReady()))
 	case d.Rolling():

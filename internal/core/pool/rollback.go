@@ -225,7 +225,7 @@ func (d *Deployment) goBack(to generation, size int, by string) {
 		d.fallbacks, d.earlier = nil, generation{}
 	}
 	r.purpose, r.from, r.oldSize, r.shrinkTo, r.leaves = goingBack, to, size, 0, d.want.Identity(true)
-	d.want, d.unmended = to, nil
+	d.want, d.unresolved = to, nil
 	p.links.Link(&to.Release)
 	p.adoptKind(awake)
 	p.emit(step.RollingBack).Reason = by

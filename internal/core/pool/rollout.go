@@ -113,7 +113,7 @@ func (d *Deployment) turnRollout(call *step.Call, reason string) {
 	p := d.pool
 	p.waits.turn()
 	p.waits.add(call, untilRolloutEnds, nil)
-	d.unmended, d.rollout.began = nil, p.swarm.Now
+	d.unresolved, d.rollout.began = nil, p.swarm.Now
 	p.hurryRegroup()
 	p.emit(step.RolloutStarted).Reason = reason
 }
@@ -233,7 +233,7 @@ func (d *Deployment) failRollout(f *step.Failure) {
 		d.keepDespite(f)
 	}
 	p.waits.fail(f)
-	d.unmended = f
+	d.unresolved = f
 	d.closeRollout()
 }
 

@@ -94,17 +94,17 @@ func (d *Deployment) Reaffirm(call *step.Call) {
 		p.scale(size, call)
 	}
 	if p.dormant() { // there is nothing to report on until the next caller has had it tried again
-		if d.unmended != nil {
+		if d.unresolved != nil {
 			for _, s := range p.wantedSlots() {
 				s.target = d.want
 				s.touch()
 			}
 		}
-		d.unmended, d.want.failed = nil, nil
+		d.unresolved, d.want.failed = nil, nil
 	}
 	switch {
-	case d.unmended != nil && (!p.Ready() || !p.allOn(d.want.release)):
-		p.set.reply(p, step.Result{Op: call.Op, Failure: d.unmended}) // a rollout now is a RestartSlot, which mends one slot at most
+	case d.unresolved != nil && (!p.Ready() || !p.allOn(d.want.release)):
+		p.set.reply(p, step.Result{Op: call.Op, Failure: d.unresolved}) // a rollout now is a RestartSlot, which mends one slot at most
 	case d.want.failedLate():
 		p.set.reply(p, step.Result{Op: call.Op, Failure: d.want.failed})
 	case d.Rolling():

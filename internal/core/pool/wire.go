@@ -173,7 +173,7 @@ func (d *Deployment) save(w *wire.Pool) {
 	w.Left = (*wire.Identity)(d.left)
 	w.Want, w.Earlier, w.LastGeneration, w.Started = d.want.save(), d.earlier.save(), d.lastGeneration, d.started
 	w.History.Last = wire.Outcome{Kind: string(l.Kind), Time: l.Time, Generation: l.Generation, Version: l.Version, Failure: wire.FromFailure(l.Failure)}
-	w.History.Verdict, w.History.Unmended = wire.FromFailure(d.verdict), wire.FromFailure(d.unmended)
+	w.History.Verdict, w.History.Unmended = wire.FromFailure(d.verdict), wire.FromFailure(d.unresolved)
 	w.Refusal = wire.Refusal{Of: wire.Identity(r.of), Failure: wire.FromFailure(r.failure), Count: r.count, Until: r.until}
 }
 
@@ -200,7 +200,7 @@ func (d *Deployment) inherit(w *wire.Pool) {
 	d.left = (*step.Identity)(w.Left)
 	d.want, d.earlier, d.lastGeneration, d.started = d.find(w.Want), d.find(w.Earlier), w.LastGeneration, w.Started
 	d.last = Outcome{step.Kind(l.Kind), l.Time, l.Generation, l.Version, l.Failure.Value()}
-	d.verdict, d.unmended = w.History.Verdict.Value(), w.History.Unmended.Value()
+	d.verdict, d.unresolved = w.History.Verdict.Value(), w.History.Unmended.Value()
 	d.refusal = refusal{step.Identity(r.Of), r.Failure.Value(), r.Count, r.Until}
 }
 

@@ -82,9 +82,9 @@ type Call struct {
 	// itself, with no Op, so that the core tells of them.
 	Refused *Cause
 
-	Pools    []string              // of a Rest: the tied ones, sorted
-	Cause    *Cause                // of an Abort
-	Bequests map[ReleaseID]Bequest // of an Adopt
+	Pools     []string               // of a Rest: the tied ones, sorted
+	Cause     *Cause                 // of an Abort
+	Adoptions map[ReleaseID]Adoption // of an Adopt
 }
 
 // Error adds to an error what the call was about.
@@ -110,8 +110,8 @@ type Answer struct {
 	Cause  *Cause
 }
 
-// Bequest is what the host's new program can do with one of the old program's releases.
-type Bequest struct {
+// Adoption is what the host's new program can do with one of the old program's releases.
+type Adoption struct {
 	Lost   bool // it has no runner for it
 	Serves bool // it has a Serve hook for it
 }

@@ -25,6 +25,8 @@ func init() {
 	roles["host that runs out of descriptors"] = func() {
 		server, probed := role("server on its port"), sleeper(nil)
 		server.Address, server.Heartbeat, probed.Heartbeat = proc.FreePort, proc.HTTP("/"), proc.Exec("true")
+		named := server
+		named.Heartbeat = proc.HTTP("http://localhost:$PORT/")
 		starve := func(ctx context.Context) error {
 			var before unix.Rlimit
 			must(0, unix.Getrlimit(unix.RLIMIT_NOFILE, &before))
@@ -39,7 +41,8 @@ func init() {
 		runHost(
 			swarm.Pool{Runner: server, HeartbeatTimeout: hostPatience},
 			swarm.Pool{Name: "q", Runner: probed, HeartbeatTimeout: hostPatience},
-			swarm.Pool{Name: "clients", Needs: []string{"p", "q"}, Runner: swarm.Func(starve)})
+			swarm.Pool{Name: "r", Runner: named, HeartbeatTimeout: hostPatience},
+			swarm.Pool{Name: "clients", Needs: []string{"p", "q", "r"}, Runner: swarm.Func(starve)})
 	}
 }
 
@@ -48,6 +51,6 @@ func TestChildrenOutliveAHostThatHasNoDescriptorForTheirProbes(t *testing.T) {
 	eventually(t, "the shortage is over", func() bool { return strings.Contains(h.output.String(), "the shortage is over") })
 	h.stdin.Close()
 	require.NoError(t, h.Wait())
-	assert.Equal(t, 2, strings.Count(h.output.String(), "the host cannot make the heartbeat probe"), h.output)
+	assert.Equal(t, 3, strings.Count(h.output.String(), "the host cannot make the heartbeat probe"), h.output)
 	assert.NotContains(t, h.output.String(), "event dying")
 }

@@ -137,7 +137,7 @@ func (k *checker) leaveCall(op *opFacts) {
 	op.target = p
 	accepted := op.refusal == nil
 	switch {
-	case op.retries: // it ends with that release's failure
+	case op.retries, accepted && op.verb == step.Update && op.dropped && !op.reaffirms && p != nil && p.rollingBack: // it ends with that release's failure
 		op.refusal, op.mayRefuse = nil, true
 		return
 	case !accepted:
@@ -320,7 +320,7 @@ func (k *checker) endOp(result step.Result) {
 		k.reach("an Op that succeeds", true)
 		op.must(op.fulfilled, "ends well, and its result does not hold")
 		for _, ch := range k.present {
-			op.must(ch.state == "" || ch.control && op.reaffirms || ch.pool != op.target || ch.id > op.before || !op.replaces(ch), "ends well, and an old child is not gone")
+			op.must(ch.state == "" || op.reaffirms && (ch.control || op.target.version != op.spec.Version) || ch.pool != op.target || ch.id > op.before || !op.replaces(ch), "ends well, and an old child is not gone")
 		}
 	case errors.Is(err, swarm.ErrShutdown):
 		op.must(k.stopping, "tells of a shutdown that has not begun")
@@ -355,7 +355,7 @@ func (op *opFacts) replaces(ch *childFacts) bool {
 	case op.verb == step.RestartSlot:
 		return ch.slot == op.number
 	case op.reaffirms:
-		return ch.spec.Version != op.spec.Version && !op.overtaken
+		return ch.spec.Version != op.spec.Version && !op.overtaken && !op.target.mixed // or a recycle may be replacing it
 	default:
 		return op.verb == step.Restart || op.verb == step.Update || op.verb == step.Remove || op.verb == step.Stop || op.verb == step.Sleep
 	}

@@ -230,7 +230,7 @@ func (k *checker) recovered(c *driver) {
 		op.must(op.verb == step.Verdict && k.onProbation(op.target), "never ends")
 	}
 	for _, ch := range k.present {
-		if ch.state != swarm.Ready || ch.heartbeat > 0 || ch.spec.MaxAge > 0 || ch.overLimit || k.recordOf(ch).weighed || ch.trial && !k.hasSettled(ch) {
+		if ch.state != swarm.Ready || ch.heartbeat > 0 || ch.spec.MaxAge > 0 || ch.overLimit || ch.spec != ch.pool.want || k.recordOf(ch).weighed || ch.trial && !k.hasSettled(ch) {
 			return
 		}
 	}
@@ -243,5 +243,7 @@ func (k *checker) recovered(c *driver) {
 	}
 	k.reach("idleness", true)
 	k.reach("all asleep", len(k.pools) > 1 && len(k.present) == 0 && k.pools[0].dormant)
-	k.must(c.alarm() == never, "an idle swarm has a timer")
+	if c.alarm() != never {
+		k.fail("an idle swarm has a timer, for %v", time.Duration(c.alarm()))
+	}
 }

@@ -104,9 +104,7 @@ func TestAShutdownAfterAHandoverLeavesNothing(t *testing.T) {
 		h.stdin.Close()
 		require.NoError(t, h.Wait())
 		assert.Empty(t, h.survivors())
-		if own, err := ownCgroup(); err == nil {
-			assert.Empty(t, must(filepath.Glob(fmt.Sprintf("%s/swarm-%d-*", own, h.Process.Pid))))
-		}
+		assert.Empty(t, cgroupsOf(h.Process.Pid))
 	})
 }
 
@@ -677,7 +675,7 @@ func init() {
 	one("processless", func(*programEnv) swarm.Pool { return swarm.Pool{Version: "1", Runner: swarm.Func(untilStopped)} })
 	one("unwatched", func(p *programEnv) swarm.Pool {
 		c := p.script(sleeps)
-		c.Without = proc.Watcher
+		c.Without = proc.Watcher | proc.Cgroups
 		return swarm.Pool{Runner: c}
 	})
 	programs["strays"] = func(p *programEnv) []swarm.Pool {

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -122,10 +123,23 @@ func awaitDeaths(t *testing.T, pids []int) {
 	}
 }
 
+func cgroupsNamed(pattern string) []string {
+	own, _ := ownCgroup() // without one, nothing matches
+	return must(filepath.Glob(own + "/" + pattern))
+}
+
+// earlierCgroups were there before the tests, and may be named after a pid that is used again.
+var earlierCgroups []string
+
+func init() {
+	if os.Getenv("PROC_TEST_ROLE") == "" {
+		earlierCgroups = cgroupsNamed("swarm-*")
+	}
+}
+
 // cgroupsOf lists the cgroups that a host has made.
 func cgroupsOf(host int) []string {
-	own, _ := ownCgroup() // without one, nothing matches
-	return must(filepath.Glob(fmt.Sprintf("%s/swarm-%d-*", own, host)))
+	return slices.DeleteFunc(cgroupsNamed(fmt.Sprintf("swarm-%d-*", host)), func(dir string) bool { return slices.Contains(earlierCgroups, dir) })
 }
 
 func (h *otherHost) kill(t *testing.T) {
